@@ -14,6 +14,7 @@ from linkprobe.schemas.vocabulary import Suite
 DEFAULT_TIMEOUT_SECONDS = 600.0
 MAX_ROUNDS = 1000
 MAX_SIZES = 64
+MAX_SOAK_DAYS = 7
 _LEAST_PATIENCE_SECONDS = 1.5
 _ALL = "all"
 
@@ -34,7 +35,10 @@ class CaptureOptions:
     rounds: int | None = None
     quick: bool = False
     budget_seconds: float | None = None
-    timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+    timeout_seconds: float | None = None
+    # After the other copies, keep every link loaded for this long.
+    soak_seconds: float | None = None
+    heat: bool = False
     include_busy: bool = False
     # Only read what the node knows: no context is made, and nothing is copied.
     passive: bool = False
@@ -53,15 +57,35 @@ class CaptureOptions:
         if self.passive and (self.suites or self.sizes or self.rounds):
             raise LinkprobeError("--passive copies nothing. Leave out --suite, --sizes and --rounds.")
         times = {"budget": self.budget_seconds, "timeout": self.timeout_seconds, "since": self.since_seconds}
-        for name, seconds in times.items():
+        for name, seconds in (times | {"soak": self.soak_seconds}).items():
             if seconds is not None and not 0 < seconds < float("inf"):
                 raise LinkprobeError(f"The {name} is {seconds} seconds. Give a finite time above zero.")
+        self._check_soak()
         if "" in self.labels:
             raise LinkprobeError("A label has no key. Give each one a name, such as rack.")
         if self.sizes and min(self.sizes) < 1:
             raise LinkprobeError(f"{min(self.sizes)} is not a size. Give a number of bytes above zero.")
         if not 0 <= self.seed < 2**63:
             raise LinkprobeError(f"--seed is {self.seed}. Give a whole number from 0 to 2^63 - 1.")
+
+    def _check_soak(self) -> None:
+        if self.soak_seconds is None:
+            if self.heat:
+                raise LinkprobeError("--heat runs beside a soak. Add --soak, such as --soak 10m.")
+        elif self.soak_seconds > MAX_SOAK_DAYS * 86400:
+            raise LinkprobeError(f"--soak is too long. Give at most {MAX_SOAK_DAYS}d.")
+        elif self.passive or self.budget_seconds:
+            other = "--passive" if self.passive else "--budget"
+            raise LinkprobeError(f"--soak copies for all the time that it is given. Leave out {other}.")
+        elif self.limit_seconds <= self.soak_seconds:
+            raise LinkprobeError("--timeout would end the soak early. Leave it out, or give a longer one.")
+        elif self.suites and not {Suite.PEER, Suite.HOST} & set(self.suites):
+            raise LinkprobeError("--soak loads the links that --suite names. Add peer or host to it.")
+
+    @property
+    def limit_seconds(self) -> float:
+        """When the capture is cut short."""
+        return self.timeout_seconds or DEFAULT_TIMEOUT_SECONDS + (self.soak_seconds or 0)
 
     @property
     def copy_patience_seconds(self) -> float:
@@ -80,6 +104,8 @@ class CaptureOptions:
             "devices": ",".join(gpus) if self.devices else "",
             "quick": "true" if self.quick else "",
             "budget": f"{self.budget_seconds:g}s" if self.budget_seconds else "",
+            "soak": f"{self.soak_seconds:g}s" if self.soak_seconds else "",
+            "heat": "true" if self.heat else "",
             "include_busy": "true" if self.include_busy else "",
         }
         return {name: value for name, value in settings.items() if value}

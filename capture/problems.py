@@ -51,6 +51,6 @@ def gaps(capture: Capture) -> list[str]:
             signs = sorted(filter(None, [*jobs, device.status_detail]))
             holder = f" ({', '.join(signs)})" if signs else ""
             lines.append(f"{device.id} was skipped: a job is using it{holder}. Wait, or add --include-busy.")
-    if not (lines or len(capture.checks) or capture.collectives or "passive" in run.settings):
+    if not (lines or len(capture.checks) or capture.collectives or run.settings.keys() & {"passive", "soak"}):
         lines.append("Nothing could be measured.")
     return lines

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from linkprobe.capture.options import CaptureOptions
@@ -23,8 +24,8 @@ from linkprobe.capture.plan.gpus import (
     without_integrated,
 )
 from linkprobe.capture.plan.memory import TooLittleMemory, placement_notes, shortage_notes, size_buffers
-from linkprobe.capture.plan.steps import Plan
-from linkprobe.capture.plan.suites import Machine, fitted, make_plan
+from linkprobe.capture.plan.soak import plan_soak
+from linkprobe.capture.plan.suites import Machine, Scope, fitted, make_plan
 from linkprobe.capture.runtime.interface import Backend, RuntimeInfo
 from linkprobe.capture.sweep.collectives import Collectives
 from linkprobe.capture.sweep.handle import CallFailed, Killed, ProcessHandle, StartWorker
@@ -33,6 +34,7 @@ from linkprobe.capture.sweep.recorder import Recorder
 from linkprobe.capture.sweep.redact import Redactor
 from linkprobe.capture.sweep.rounds import Progress, Rounds
 from linkprobe.capture.sweep.setup import RestartFailed, Setup, SetupFailed
+from linkprobe.capture.sweep.soak import Soak
 from linkprobe.capture.sweep.turn import measuring_alone
 from linkprobe.capture.sweep.visit import Visitor
 from linkprobe.capture.sweep.watchdog import SETUP_PATIENCE_FACTOR, OutOfTime, Watchdog
@@ -40,6 +42,7 @@ from linkprobe.capture.worker.agent import Agent
 from linkprobe.schemas.errors import NoGpu, NothingToMeasure, stop_reason_of
 from linkprobe.schemas.tables import Attribute, Run, State
 from linkprobe.schemas.text import counted
+from linkprobe.schemas.version import FORMAT_VERSION
 from linkprobe.schemas.vocabulary import (
     COPY_SUITES,
     MACHINE,
@@ -75,11 +78,14 @@ def capture_node(
     start_worker: StartWorker = ProcessHandle,
     started: float | None = None,
     needed_after: Sequence[str] = (),
+    keeps_timings: bool = True,
 ) -> Capture:
     """Measure the machine, and write to the folder as rounds finish.
 
     `started` is the reading of `time.monotonic` from which --budget and --timeout count. `needed_after`
-    names modules that the caller will need, to be imported while the runtime starts.
+    names modules that the caller will need, to be imported while the runtime starts. Without
+    `keeps_timings` they are left in the folder, so that a soak's memory stays flat: the result then has none,
+    and only the checks that went wrong.
     """
     watchdog = Watchdog(backend, options, start_worker, started)
     with ExitStack() as ending:
@@ -88,11 +94,11 @@ def capture_node(
         # Before the processes are listed, or a run that is about to end would be taken for a job.
         if backend.origin is Origin.MEASURED and sys.platform == "linux" and not options.passive:
             ending.enter_context(
-                measuring_alone(min(options.timeout_seconds, watchdog.budget_left_seconds() / 2))
+                measuring_alone(min(options.limit_seconds, watchdog.budget_left_seconds() / 2))
             )
         ending.callback(watchdog.stop, patient=False)
         if options.passive:  # there is no later wait to fill
-            watchdog.imports_for_meanwhile = [*needed_after, *_NEEDED_FOR_TABLES]
+            watchdog.meanwhile = _imports(needed_after)
         try:
             recorder, numa_nodes = _describe(watchdog, backend.origin)
         except _DriverFailed as failure:
@@ -100,7 +106,7 @@ def capture_node(
             recorder, numa_nodes = Recorder(replace(run, runtime_error=str(failure).rstrip("."))), ()
         redactor = Redactor(recorder.run.host, recorder.devices) if options.redact else None
         capturing = _Capturing(
-            backend, watchdog, recorder, numa_nodes, options, folder, redactor, needed_after
+            backend, watchdog, recorder, numa_nodes, options, folder, redactor, needed_after, keeps_timings
         )
         return capturing.run(progress or Progress())
 
@@ -143,6 +149,10 @@ def read_properties(backend: Backend, device: str) -> Capture:
     finally:
         watchdog.stop()
     return recorder.capture()
+
+
+def _imports(modules: Sequence[str]) -> list[Callable[[], object]]:
+    return [partial(import_module, name) for name in (*modules, *_NEEDED_FOR_TABLES)]
 
 
 def _describe(watchdog: Watchdog, origin: Origin) -> tuple[Recorder, tuple[int, ...]]:
@@ -194,6 +204,7 @@ class _Capturing:
     folder: CaptureFolder | None
     redactor: Redactor | None
     needed_after: Sequence[str]
+    keeps_timings: bool
     has_begun: bool = False
 
     def run(self, progress: Progress) -> Capture:
@@ -204,6 +215,8 @@ class _Capturing:
         )
         if options.passive:
             recorder.update_run(settings={"passive": "true"})
+        if options.soak_seconds:
+            recorder.update_run(format_version=FORMAT_VERSION)
         self._read_log()
         try:
             measures = included(recorder.devices) and not options.passive
@@ -243,7 +256,7 @@ class _Capturing:
                 watchdog.set_up(
                     Agent.head_start, [gpu.bus_address or "" for gpu in included(recorder.devices)]
                 )
-        watchdog.imports_for_meanwhile = [*self.needed_after, *_NEEDED_FOR_TABLES]
+        watchdog.meanwhile = _imports(self.needed_after)
         try:
             runtime, ordinals = _start_runtime(watchdog, recorder)
         except Killed:
@@ -270,7 +283,8 @@ class _Capturing:
         addresses = {device.id: device.bus_address for device in recorder.devices}
         setup = Setup(watchdog, addresses, ordinals, recorder.drop_gpu)
         free_bytes = self._open(setup)
-        plan, machine = self._plan(setup, runtime, free_bytes)
+        scope, machine = self._prepare(setup, runtime, free_bytes)
+        plan = make_plan(scope, machine)
         if self.folder:
             self.folder.describe(self._capture())
         self.has_begun = True
@@ -289,6 +303,8 @@ class _Capturing:
             recorder.note(f"The budget allowed {counted(rounds.finished, 'whole round')} of {plan.rounds}.")
         if rounds.lacks_controls:
             recorder.note("The budget ended before the last of the staged controls.")
+        if options.soak_seconds and (stop_reason := self._soak(scope, machine, visitor, progress)):
+            return stop_reason
         if self._wants_collectives and len(setup.ordinals) > 1:
             self._run_collectives(plan.rounds, largest_size(free_bytes), progress)
         try:
@@ -298,6 +314,26 @@ class _Capturing:
         except (CallFailed, OutOfTime, NothingToMeasure) as failure:
             recorder.note(f"The machine's state could not be read after measuring: {failure}.")
         return None
+
+    def _soak(self, scope: Scope, machine: Machine, visitor: Visitor, progress: Progress) -> str | None:
+        """Returns why it ended early, if it did."""
+
+        def catch_up() -> None:
+            self._reread_log()
+            if self.folder:
+                self.folder.describe(self._capture(with_rounds=False))
+
+        def end_round() -> None:
+            self._end_round()
+            self.watchdog.meanwhile = [catch_up]
+
+        plan = plan_soak(scope, machine, self.options.soak_seconds or 0, self.options.heat)
+        if not plan.loaded:
+            return "a soak needs the host suite, or GPUs with peer access"
+        end_round()
+        soak = Soak(plan, self.watchdog, visitor, self.recorder)
+        ran = soak.run(machine.gpus, scope.rounds, progress, end_round)
+        return None if ran else "the soak's load kept failing"
 
     @property
     def _wants_collectives(self) -> bool:
@@ -345,8 +381,8 @@ class _Capturing:
                 recorder.update_device(gpu, memory_limit_gb_per_s=info.memory_limit_gb_per_s)
         return min(opened[gpu].free_bytes for gpu in setup.ordinals)
 
-    def _plan(self, setup: Setup, runtime: RuntimeInfo, free_bytes: int) -> tuple[Plan, Machine]:
-        """Leaves the worker ready to run it."""
+    def _prepare(self, setup: Setup, runtime: RuntimeInfo, free_bytes: int) -> tuple[Scope, Machine]:
+        """Chooses what to measure, and leaves the worker ready for it."""
         recorder, options, numa_nodes = self.recorder, self.options, self.numa_nodes
         gpus = included(recorder.devices)
         machine_for = partial(size_buffers, gpus, recorder.links, numa_nodes, free_bytes, runtime)
@@ -358,27 +394,31 @@ class _Capturing:
         setup.ready(machine)
         sizes = fitted(scope.sizes, machine.device_bytes)
         recorder.update_run(settings=options.settings(scope.suites, sizes, scope.rounds, machine.gpus))
-        return make_plan(scope, machine), machine
+        return scope, machine
 
     def _end_round(self) -> None:
-        tables = self.recorder.measurements.close_round(self.redactor.text if self.redactor else str)
-        if self.folder:
-            self.folder.add_round(*tables)
+        redact = self.redactor.text if self.redactor else str
+        tables = self.recorder.measurements.close_round(redact, keep=self.keeps_timings)
+        if self.folder and tables:
+            self.folder.add_round(tables)
 
-    def _capture(self) -> Capture:
-        capture = self.recorder.capture()
+    def _reread_log(self) -> None:
+        seconds = self.options.since_seconds + self.watchdog.elapsed_seconds()
+        self.recorder.take_log(self.backend.kernel_log(seconds))
+
+    def _capture(self, *, with_rounds: bool = True) -> Capture:
+        capture = self.recorder.capture(with_rounds=with_rounds)
         return self.redactor.capture(capture) if self.redactor else capture
 
     def _finish(self, stop_reason: str | None) -> Capture:
         recorder = self.recorder
         self.watchdog.stop(patient=stop_reason is None)
-        if recorder.measurements.checks:
-            self._end_round()
+        self._end_round()
         seconds = self.watchdog.elapsed_seconds()
         if not self.options.passive:
-            recorder.take_log(self.backend.kernel_log(self.options.since_seconds + seconds))
+            self._reread_log()
         recorder.update_run(complete=stop_reason is None, stop_reason=stop_reason, duration_seconds=seconds)
         capture = self._capture()
         if self.folder:
-            self.folder.finish(capture)
+            self.folder.finish(capture, from_rounds=not self.keeps_timings)
         return capture

@@ -23,6 +23,7 @@ from linkprobe.schemas.tables import (
     GroupCall,
     Link,
     Port,
+    Reading,
     Run,
     Sample,
     State,
@@ -55,13 +56,14 @@ class Capture:
     events: tuple[Event, ...] = ()
     ports: tuple[Port, ...] = ()
     collectives: tuple[GroupCall, ...] = ()
+    soak: pa.Table = field(default_factory=lambda: to_table(Sample))
+    readings: pa.Table = field(default_factory=lambda: to_table(Reading))
 
     @property
     def timings(self) -> int:
         """How many timed iterations or printed figures it holds."""
-        return len(self.samples) + sum(
-            (call.seconds, call.printed_gb_per_s) != (None, None) for call in self.collectives
-        )
+        calls = sum((call.seconds, call.printed_gb_per_s) != (None, None) for call in self.collectives)
+        return len(self.samples) + len(self.soak) + calls
 
     def table(self, name: str) -> pa.Table:
         """The table of that name, as it is stored."""

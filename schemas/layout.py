@@ -9,7 +9,7 @@ from pathlib import Path
 ROUNDS_FOLDER = "rounds"
 
 # Checks go to disk first, so that no timing is ever there without its verification.
-ROUND_TABLES = ("checks", "samples")
+ROUND_TABLES = ("checks", "readings", "soak", "samples")
 
 
 def table_file(folder: Path, name: str) -> Path:

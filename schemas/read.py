@@ -46,6 +46,8 @@ MAX_ROWS = {
     "attributes": 1_000_000,
     "samples": 50_000_000,
     "checks": 50_000_000,
+    "soak": 50_000_000,
+    "readings": 50_000_000,
 }
 
 
@@ -70,12 +72,14 @@ def read_capture(folder: Path) -> Capture:
         elif optional and not files[0].exists():
             files = []
         parts: list[pa.Table] = []
+        rows = 0
         for file in files:
             with _reporting_damage(file):
-                table = _read_table(file, name, rows_so_far=sum(len(part) for part in parts))
+                table = _read_table(file, name, rows_so_far=rows)
+                rows += len(table)
                 parts.append(conformed(TABLES[name], table))
                 check_endpoints(parts[-1], gpus)
-                if name == "samples":
+                if name in ("samples", "soak"):
                     check_samples(parts[-1])
                 elif name == "collectives":
                     check_collectives(parts[-1], gpus)
@@ -94,6 +98,8 @@ def read_capture(folder: Path) -> Capture:
         links=links,
         state=state,
         samples=read("samples"),
+        soak=read("soak", "soak" not in run.settings),
+        readings=read("readings", "soak" not in run.settings),
         checks=read("checks"),
         attributes=read("attributes"),
         events=to_records(Event, read("events", optional)),

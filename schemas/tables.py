@@ -9,7 +9,7 @@ from dataclasses import MISSING, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from linkprobe.schemas.version import FORMAT_VERSION, VERSION
+from linkprobe.schemas.version import OLDEST_FORMAT_VERSION, VERSION
 from linkprobe.schemas.vocabulary import (
     Collective,
     DeviceStatus,
@@ -44,7 +44,7 @@ def required(meaning: str, *, unit: str = "") -> Any:
 class Run:
     """One row: when, where and how the capture was made."""
 
-    format_version: int = column("Version of this format", FORMAT_VERSION)
+    format_version: int = column("The lowest version of this format that holds it", OLDEST_FORMAT_VERSION)
     linkprobe_version: str = column("Version of the program that wrote it", VERSION)
     origin: Origin = required("Where the figures come from")
     complete: bool = column("False if the capture stopped before its plan was done", True)
@@ -170,6 +170,7 @@ class Check(Cell):
     first_offset: int | None = column("The first byte that was wrong", unit="B")
     wrong_bytes: int | None = column("How many were wrong", unit="B")
     detail: str | None = column("The error, for a failure")
+    copies: int | None = column("Under a soak's load, how many copies it covers; otherwise null, for one")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +191,22 @@ class State:
     name: str = required("What was read")
     number: float | None = column("Its value, if that is a number")
     text: str | None = column("Its value, if that is text")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """A row for each reading of state in each round of a soak, under load. Captures may lack this table."""
+
+    round: int = required("The round")
+    subject: str = required("gpuN, or a bridge's address")
+    name: str = required("What was read, as in `state`")
+    number: float | None = column("Its value, if that is a number")
+    text: str | None = column("Its value, if that is text")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoakSample(Sample):
+    """A row for each timing of a soak, with the columns of `samples`. Captures may lack this table."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -267,4 +284,6 @@ TABLES: dict[str, type] = {
     "events": Event,
     "ports": Port,
     "collectives": GroupCall,
+    "soak": SoakSample,
+    "readings": Reading,
 }

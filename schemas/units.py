@@ -54,6 +54,20 @@ def parse_duration(text: str) -> float:
     return float(match[1]) * (0.001 if unit == "ms" else {"s": 1, "m": 60, "h": 3600, "d": 86400}[unit[0]])
 
 
+def format_duration(seconds: float) -> str:
+    """In its two largest units: "45 s", "10 min", "3 h 20 min"."""
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(round(seconds / 60), 60) if minutes >= 60 else (0, minutes)
+    parts = ((hours, "h"), (minutes, "min"), (0 if hours else rest, "s"))
+    return " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
+
+
+def format_volume(size: float) -> str:
+    """A large number of bytes, to three figures: "18.2 TB"."""
+    power = min(max(len(f"{float(f'{size:.3g}'):.0f}") - 1, 0) // 3, 6)
+    return f"{size / 1000**power:.3g} {' kMGTPE'[power].strip()}B"
+
+
 def parse_bus_address(text: str) -> str | None:
     """Any tool's spelling of a PCI address as `0000:1b:00.0`, or None if it is not one."""
     match = _BUS_ADDRESS.fullmatch(text.strip().lower())

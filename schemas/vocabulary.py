@@ -121,6 +121,7 @@ class Load(Word):
     BIDIRECTIONAL = "bidirectional"
     ALL_HOST = "all-host"
     ALL_TO_ALL = "all-to-all"
+    SOAK = "soak"  # every link both ways, with each copy verified as it lands
 
 
 class Outcome(Word):
@@ -164,6 +165,8 @@ class Fact(Word):
     MAX_CLOCK_MHZ = "max_clock_mhz"  # number
     MEMORY_CLOCK_MHZ = "memory_clock_mhz"  # number
     POWER_LIMIT_WATTS = "power_limit_watts"  # number
+    POWER_WATTS = "power_watts"  # number
+    TEMPERATURE_CELSIUS = "temperature_celsius"  # number; on AMD, of the chip's hottest spot
     THROTTLE_REASONS = "throttle_reasons"  # text, comma-separated; empty for none, and idling is none
     ECC_CORRECTED = "ecc_corrected"  # number, a counter
     ECC_UNCORRECTED = "ecc_uncorrected"  # number, a counter
@@ -203,6 +206,15 @@ class Fact(Word):
     NCCL_SHARP = "nccl_sharp"  # text: "on" if it set up channels for NVLink SHARP (NVLS), or else "off"
     NCCL_WARNING = "nccl_warning"  # text, a row for each
 
+
+ERROR_COUNTERS = (
+    Fact.PCIE_REPLAYS,
+    Fact.PCIE_ERRORS,
+    Fact.LINK_ERRORS,
+    Fact.LINK_RECOVERIES,
+    Fact.ECC_CORRECTED,
+    Fact.ECC_UNCORRECTED,
+)
 
 # linkprobe's is one node's test, so it sets these where the user has not. NCCL then opens no port beyond
 # loopback, and uses no network card. The second lot go together: with another NCCL_NET, it would not start.

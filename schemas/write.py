@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from linkprobe.schemas.errors import LinkprobeError
-from linkprobe.schemas.layout import ROUND_TABLES, ROUNDS_FOLDER, round_file, table_file
+from linkprobe.schemas.layout import ROUND_TABLES, ROUNDS_FOLDER, round_file, round_files, table_file
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 # `run` goes last, since it vouches for the others.
 _MACHINE_TABLES = ("devices", "links", "attributes", "state", "events", "ports", "collectives", "run")
+
+# The rounds that are in memory at once while they are merged.
+_MERGED_AT_ONCE = 16
 
 
 class CaptureFolder:
@@ -46,15 +50,19 @@ class CaptureFolder:
         for name in _MACHINE_TABLES:
             self._write(table_file(self.path, name), capture.table(name))
 
-    def add_round(self, samples: pa.Table, checks: pa.Table) -> None:
-        tables = {"samples": samples, "checks": checks}
-        for name in ROUND_TABLES:
+    def add_round(self, tables: Mapping[str, pa.Table]) -> None:
+        for name in filter(tables.__contains__, ROUND_TABLES):
             self._write(round_file(self.path, name, self._rounds), tables[name])
         self._rounds += 1
 
-    def finish(self, capture: Capture) -> None:
+    def finish(self, capture: Capture, *, from_rounds: bool = False) -> None:
+        """With `from_rounds`, the timings and their checks are those on disk, and not the capture's."""
         for name in ROUND_TABLES:
-            self._write(table_file(self.path, name), capture.table(name))
+            file, table = table_file(self.path, name), capture.table(name)
+            if from_rounds:
+                self._write(file, table.slice(0, 0), _in_batches(round_files(self.path, name)))
+            else:
+                self._write(file, table)
         self.describe(capture)
         shutil.rmtree(self.path / ROUNDS_FOLDER, ignore_errors=True)
 
@@ -66,14 +74,16 @@ class CaptureFolder:
                 if self._made:
                     self.path.rmdir()
 
-    def _write(self, file: Path, table: pa.Table) -> None:
+    def _write(self, file: Path, table: pa.Table, more: Iterable[pa.Table] = ()) -> None:
         import pyarrow.parquet as pq
 
         draft = file.with_name(f".{file.name}.tmp")
         with self._reporting():
             try:
                 with draft.open("wb") as stream:
-                    pq.write_table(table, stream, compression="zstd")
+                    with pq.ParquetWriter(stream, table.schema, compression="zstd") as writer:
+                        for part in chain([table], more):
+                            writer.write_table(part)
                     # A sick node may lose power next: a name must not reach the disk before its data.
                     stream.flush()
                     os.fsync(stream.fileno())
@@ -93,6 +103,15 @@ class CaptureFolder:
                 f"Cannot write the capture to {self.path}: {error.strerror or error}.{kept} "
                 "Give -o a writable folder with free space."
             ) from None
+
+
+def _in_batches(files: list[Path]) -> Iterator[pa.Table]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for start in range(0, len(files), _MERGED_AT_ONCE):
+        batch = (pa.BufferReader(file.read_bytes()) for file in files[start : start + _MERGED_AT_ONCE])
+        yield pa.concat_tables(pq.ParquetFile(stream).read(use_threads=False) for stream in batch)
 
 
 def write_capture(capture: Capture, path: Path) -> None:

@@ -88,6 +88,21 @@ SLOW_GPU = Advice(
     ("its clocks are held down by heat or power", "a badly seated card", "a failing GPU"),
     Query.GPU_STATE,
 )
+FLAKY_LINK = Advice(
+    ("a marginal link that retrains or retransmits", "a badly seated module or bridge", "heat"),
+    Query.LINK_ERRORS,
+)
+FLAKY_PCIE = Advice(
+    (
+        "a marginal riser, cable or slot",
+        "a PCIe link that drops its speed to save power",
+        "a load on the host",
+    ),
+    "sudo dmesg -T | grep -i aer",
+)
+HOT_LINK = Advice(
+    ("poor cooling of that GPU", "a marginal link or solder joint that fails when hot"), Query.CLOCKS
+)
 SLOW_SWITCH = Advice(
     ("the switch's uplink has trained narrower or slower", "another device behind it is busy"),
     PCIE_TREE,

@@ -119,7 +119,7 @@ class Hit:
 
     @property
     def stage(self) -> Stage:
-        loaded = self.rule.stage is Stage.SLOW and self.load is not Load.ALONE
+        loaded = self.load is Load.SOAK or (self.rule.stage is Stage.SLOW and self.load is not Load.ALONE)
         return Stage.SIDE_EFFECT if loaded else self.rule.stage
 
     @property

@@ -12,7 +12,7 @@ import msgspec
 
 from linkprobe.analyze.model.hardware import LOGGED_BY, vendor_of
 from linkprobe.analyze.model.machine import Machine
-from linkprobe.analyze.model.wording import listed, quoted
+from linkprobe.analyze.model.wording import listed, quoted, time_of_day
 from linkprobe.schemas.tables import Device, Event, Port
 from linkprobe.schemas.units import card_of
 from linkprobe.schemas.vocabulary import MACHINE, NOT_READ, Fact, Word
@@ -128,11 +128,8 @@ def log_gap(machine: Machine) -> str | None:
 
 
 def when(machine: Machine, event: Event) -> str | None:
-    """The date is left out on the day of the capture."""
-    started = machine.capture.run.started_at
     if event.time:
-        is_today = started is not None and started.date() == event.time.date()
-        return f"{event.time:%H:%M} UTC" if is_today else f"{event.time:%Y-%m-%d %H:%M} UTC"
+        return time_of_day(event.time, machine.capture.run.started_at)
     return event.stamp and quoted(event.stamp)
 
 

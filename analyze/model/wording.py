@@ -47,6 +47,7 @@ LOAD_NAMES = {
     Load.BIDIRECTIONAL: "both ways at once",
     Load.ALL_HOST: "all GPUs at once",
     Load.ALL_TO_ALL: "all to all",
+    Load.SOAK: "in the soak's load",
 }
 
 _LONGEST_QUOTE = 200
@@ -76,6 +77,11 @@ def format_seconds(seconds: float | None) -> str:
 
 def day(time: datetime) -> str:
     return f"{time:%Y-%m-%d}"
+
+
+def time_of_day(time: datetime, today: datetime | None) -> str:
+    """With the date, unless it is that of `today`."""
+    return f"{time:%H:%M} UTC" if today and today.date() == time.date() else f"{time:%Y-%m-%d %H:%M} UTC"
 
 
 def format_share(share: float | None) -> str:

@@ -10,6 +10,7 @@ from functools import cached_property
 from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.method import is_large
 from linkprobe.analyze.model.parts import Medium, Pair
+from linkprobe.analyze.model.soak import Soak
 from linkprobe.analyze.node.siblings import (
     Figure,
     Siblings,
@@ -42,6 +43,10 @@ class Evidence(Machine):
     @cached_property
     def curves(self) -> list[Curve]:
         return estimate_curves(self.capture)
+
+    @cached_property
+    def soak(self) -> Soak | None:
+        return Soak(self) if len(self.capture.soak) else None
 
     @cached_property
     def figures_of(self) -> dict[Pair, list[Figure]]:

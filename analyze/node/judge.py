@@ -21,6 +21,7 @@ from linkprobe.analyze.node.meanwhile import placement, with_workarounds
 from linkprobe.analyze.node.remarks import assurances, doubts, size_effect
 from linkprobe.analyze.node.result import Analysis, Unchecked
 from linkprobe.analyze.node.rules.hits import Gap, Held, Observation
+from linkprobe.analyze.node.soak import summarise_soak
 from linkprobe.analyze.node.summaries import (
     expect,
     fit_links,
@@ -72,6 +73,7 @@ def analyze(capture: Capture, policy: Policy | None = None, *, summaries: bool =
         fits=fit_links(evidence) if summaries else (),
         collectives=tuple(judge_curves(evidence)),
         placement=placement(evidence, alerts) if summaries else None,
+        soak=summarise_soak(evidence, evidence.soak) if summaries and evidence.soak else None,
         alerts=alerts,
         unchecked=tuple(gaps.values()),
         checked=tuple(rule.name for rule in CHECKS if rule not in gaps),

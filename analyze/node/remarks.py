@@ -72,6 +72,8 @@ def doubts(
     )
     if excused:
         yield f"Other work may have slowed {listed(excused)}. Run again when idle."
+    if evidence.soak and (shared := evidence.soak.beside_job(gpu.id for gpu in evidence.gpus)).any():
+        yield f"Another job ran beside the soak in {evidence.soak.extent(shared)}. Run it again when idle."
     yield from (f"The policy could not be checked: {reason}." for reason in unmet)
     yield from gaps_in(coverage)
 

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from linkprobe.analyze.model.alert import Alert, Verdict
 from linkprobe.analyze.model.coverage import Coverage, Yardstick
+from linkprobe.analyze.node.soak import SoakSummary
 from linkprobe.analyze.stats.collectives import Curve
 from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.schemas.capture import Capture
@@ -155,6 +156,7 @@ class Analysis:
     fits: tuple[Fit, ...] = ()
     collectives: tuple[JudgedCurve, ...] = ()
     placement: Placement | None = None
+    soak: SoakSummary | None = None
     # The worst first.
     alerts: tuple[Alert, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()

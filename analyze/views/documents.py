@@ -16,6 +16,7 @@ from linkprobe.analyze.model.alert import Severity, Verdict
 from linkprobe.analyze.model.coverage import Area, Status, Yardstick
 from linkprobe.analyze.model.method import Kind
 from linkprobe.analyze.node.result import Placement, Unchecked
+from linkprobe.analyze.node.soak import SoakSummary
 from linkprobe.analyze.stats.shortfall import Change
 from linkprobe.analyze.stats.steps import Shape
 from linkprobe.schemas import vocabulary as words
@@ -313,6 +314,7 @@ class Analysis(Document):
     collectives: Sequence[CollectiveFigure]
     nccl: Library | None
     placement: Placement | None
+    soak: SoakSummary | None
 
 
 class Nearest(Document):

@@ -25,11 +25,13 @@ from linkprobe.analyze.model.wording import (
     slower_by,
 )
 from linkprobe.analyze.node.result import Analysis
+from linkprobe.analyze.node.soak import SoakSummary
 from linkprobe.analyze.stats.shortfall import Change
 from linkprobe.analyze.stats.steps import Shape
 from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.tables import Device
 from linkprobe.schemas.text import counted, printable
+from linkprobe.schemas.units import format_duration, format_volume
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, Origin
 
 Result = Analysis | Comparison | Fleet | History
@@ -122,6 +124,18 @@ def library_line(library: Library) -> str:
         library.start_seconds and f"started in {format_seconds(library.start_seconds)}",
     )
     return "; ".join(part for part in parts if isinstance(part, str))
+
+
+def soak_line(soak: SoakSummary) -> str:
+    """Such as "4 h with heat, in 244 rounds; links loaded 98% of the time; 1.4 PB verified, none wrong"."""
+    length = f"{format_duration(soak.seconds)}{' with heat' * soak.heat}, in {counted(soak.rounds, 'round')}"
+    wrong = (
+        f"{soak.wrong_bytes:,} byte{'s' * (soak.wrong_bytes > 1)} wrong" if soak.wrong_bytes else "none wrong"
+    )
+    if soak.bit_error_rate_below:
+        wrong += f", which rules out a bit error rate above {soak.bit_error_rate_below:.1e}"
+    verified = f"{format_volume(soak.verified_bytes)} verified, {wrong}"
+    return f"{length}; links loaded {soak.loaded_share:.0%} of the time; {verified}"
 
 
 def count_alerts(alerts: Iterable[Alert]) -> str:

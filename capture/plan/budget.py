@@ -55,7 +55,8 @@ def choose_scope(
 ) -> Scope:
     # A short --timeout cuts a capture short; only --budget shapes it. But no plan is made to run into
     # the default timeout, as one for many cards on x1 risers would.
-    seconds = min(budget_left_seconds, max(options.timeout_seconds, DEFAULT_TIMEOUT_SECONDS))
+    timeout = options.limit_seconds - (options.soak_seconds or 0)
+    seconds = min(budget_left_seconds, max(timeout, DEFAULT_TIMEOUT_SECONDS))
     for rung, scope in enumerate(_ladder(options)):
         machine = machine_for(scope)
         pinning = machine.host_bytes * len(machine.pinned_nodes) / _PINNING_BYTES_PER_S
@@ -79,6 +80,7 @@ def _ladder(options: CaptureOptions) -> list[Scope]:
             secondary_bytes=large[0] if small_secondary and large else sizes[-1],
             thorough=thorough,
             with_one_thread=options.suites is not None and not options.where_possible,
+            soaks=options.soak_seconds is not None,
         )
 
     quick = [

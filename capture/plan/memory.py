@@ -9,6 +9,7 @@ from linkprobe.capture.plan.suites import (
     DEVICE_MEMORY_BYTES,
     HOST_MEMORY_BYTES,
     LOAD_BYTES,
+    SOAK_BYTES,
     Machine,
     Scope,
     power_of_two_within,
@@ -20,8 +21,9 @@ from linkprobe.schemas.vocabulary import Suite
 
 LEAST_BUFFER_BYTES = 4 * MIB
 
-# A GPU holds two buffers, so at most 3 GiB; all NUMA nodes' pinned buffers together hold at most 1 GiB.
+# A GPU holds two buffers, so at most 3 GiB, or 8 in a soak. All the pinned buffers hold at most 1 GiB.
 _MAX_DEVICE_BUFFER_BYTES = 3 * GIB // 2
+_MAX_SOAK_BUFFER_BYTES = 4 * GIB
 _MAX_PINNED_BYTES = GIB
 _SHARE_OF_FREE_MEMORY = 0.45
 
@@ -44,7 +46,8 @@ def size_buffers(
 ) -> Machine:
     """The machine with the buffers to ask for. `free_bytes` is that of the GPU which has least."""
     nodes = host_nodes(gpus, numa_nodes, with_remote=Suite.HOST in scope.suites)
-    device_limit = min(_MAX_DEVICE_BUFFER_BYTES, power_of_two_within(free_bytes * _SHARE_OF_FREE_MEMORY))
+    most = _MAX_SOAK_BUFFER_BYTES if scope.soaks else _MAX_DEVICE_BUFFER_BYTES
+    device_limit = min(most, power_of_two_within(free_bytes * _SHARE_OF_FREE_MEMORY))
     if device_limit < LEAST_BUFFER_BYTES:
         raise TooLittleMemory(f"a GPU has only {format_size(free_bytes)} of free memory")
     host_limit = power_of_two_within(_MAX_PINNED_BYTES / len(set(chain(*nodes.values()))))
@@ -57,6 +60,9 @@ def size_buffers(
     if Suite.LOAD in scope.suites:
         device_bytes.append(min(largest, LOAD_BYTES) * len(gpus))
         host_bytes.append(2 * min(largest, LOAD_BYTES))
+    if scope.soaks:
+        device_bytes.append(SOAK_BYTES * (len(gpus) + 3))
+        host_bytes.append(2 * SOAK_BYTES * len(gpus))
     cached = any((gpu.architecture or "").startswith(_WITH_INFINITY_CACHE) for gpu in gpus)
     return Machine(
         gpus=tuple(gpu.id for gpu in gpus),

@@ -127,6 +127,11 @@ def repeats_for(cell: Cell, copy_seconds: float) -> Repeats:
     return Repeats(1 if copy_seconds > _SLOW_COPY_SECONDS else _ITERATIONS, copies, warm_up)
 
 
+def single_copy(cell: Cell) -> Repeats:
+    """Only a step's last copy is verified, and in a soak each one must be."""
+    return Repeats(1, 1, min(1, _WARM_UP_BYTES / (cell.bytes or 1)))
+
+
 def passes_of(repeats: Repeats, transfers: int) -> float:
     """With the warm-up, and under load the copies that trail the timed ones."""
     return repeats.warm_up + repeats.copies * repeats.iterations * (2 if transfers > 1 else 1)

@@ -19,6 +19,9 @@ HOST_MEMORY_BYTES = 512 * MIB
 # Large enough to saturate a link, and small enough for every transfer to have a destination of its own.
 LOAD_BYTES = 64 * MIB
 
+# A soak's copies are larger where there is room, since one thread has to queue them all.
+SOAK_BYTES = 256 * MIB
+
 _SMALL_COPY_BYTES = 16
 
 # On such links the largest size costs little time, and a smaller one would not reach the full rate.
@@ -41,6 +44,7 @@ class Scope:
     thorough: bool
     # One thread takes as long over host memory as all the GPU's tests together, and no verdict needs it.
     with_one_thread: bool = False
+    soaks: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,10 @@ class Machine:
 
     def has_access(self, gpu: str, peer: str) -> bool:
         return bool(self.links[gpu, peer].peer_access)
+
+    def has_mutual_access(self, gpu: str, peer: str) -> bool:
+        """A staged copy can block its caller, so two of them would not run at the same time."""
+        return self.has_access(gpu, peer) and self.has_access(peer, gpu)
 
     def nearest_host(self, gpu: str) -> str:
         return host_id(self.host_nodes[gpu][0])
@@ -172,12 +180,8 @@ def _load_visits(scope: Scope, machine: Machine) -> Iterator[Visit]:
     def together(cells: Sequence[Cell]) -> Visit:
         return [Step(tuple(cells))]
 
-    def mutual(gpu: str, peer: str) -> bool:
-        """A staged copy can block its caller, so two of them would not run at the same time."""
-        return machine.has_access(gpu, peer) and machine.has_access(peer, gpu)
-
     for pair in combinations(machine.gpus, 2):
-        if mutual(*pair):
+        if machine.has_mutual_access(*pair):
             size = share(machine.device_bytes, 1)
             yield together(
                 [Cell(src, dst, load=Load.BIDIRECTIONAL, bytes=size) for src, dst in permutations(pair)]
@@ -193,17 +197,17 @@ def _load_visits(scope: Scope, machine: Machine) -> Iterator[Visit]:
         yield together([host_cell(host, gpu, size, Load.ALL_HOST) for host, gpu in inbound])
         yield together([host_cell(gpu, host, size, Load.ALL_HOST) for host, gpu in inbound])
 
-    groups = _all_to_all_groups(machine)
+    groups = all_to_all_groups(machine)
     size = share(machine.device_bytes, max(2, *map(len, groups)) - 1)
     for group in groups:
-        pairs = [(src, dst) for src, dst in permutations(group, 2) if mutual(src, dst)]
+        pairs = [(src, dst) for src, dst in permutations(group, 2) if machine.has_mutual_access(src, dst)]
         # Behind a switch a GPU's copies take turns on one engine, so each GPU starts with a different peer.
         pairs.sort(key=lambda pair: (group.index(pair[1]) - group.index(pair[0])) % len(group))
         if len(pairs) > 2:
             yield together([Cell(src, dst, load=Load.ALL_TO_ALL, bytes=size) for src, dst in pairs])
 
 
-def _all_to_all_groups(machine: Machine) -> list[tuple[str, ...]]:
+def all_to_all_groups(machine: Machine) -> list[tuple[str, ...]]:
     if machine.allows_all_access:
         return [machine.gpus]
     groups = -(-len(machine.gpus) // _MAX_UNSWITCHED_GROUP)

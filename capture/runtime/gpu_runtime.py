@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from linkprobe.capture.runtime import dialects, numa
+from linkprobe.capture.runtime import dialects, feeder, numa
 from linkprobe.capture.runtime.host_memory import MAX_THREADS, NodeThreads
 from linkprobe.capture.runtime.interface import (
     Buffer,
@@ -17,6 +17,7 @@ from linkprobe.capture.runtime.interface import (
     DeviceError,
     DeviceInfo,
     Event,
+    Lane,
     RuntimeInfo,
     Stream,
 )
@@ -31,11 +32,16 @@ Result = TypeVar("Result")
 
 _NON_BLOCKING_STREAM = 1
 _DIRECTION_FROM_ADDRESSES = 4  # cudaMemcpyDefault
+_NOT_READY = 600  # on HIP too
+
+# About 5 ms on an H100. Two blocks fill a multiprocessor's arithmetic, and leave room for the comparisons.
+_HEAT_LOOPS = 20_000
+_HEAT_BLOCKS = 2
 
 # Above this, the gap between launches is lost in the time of the copy.
 _REPEAT_IN_KERNEL_BYTES = 32 * MIB
 
-# Words of the pinned mailbox. The rest of it receives a device's Tally, as in kernels/common.h.
+# Words of the pinned mailbox. The rest of it receives a stream's Tally, as in kernels/common.h.
 _OPENED, _EXPIRED, _TALLY = 0, 1, 2
 _LINE_WORDS = 16
 _TALLY_WORDS = (1 + COUNTERS) * _LINE_WORDS
@@ -58,7 +64,7 @@ def _checked(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 @dataclass(frozen=True)
 class _OpenDevice:
     kernels: dict[str, Any]
-    tally: int
+    multiprocessors: int
     clock_hertz: int
 
 
@@ -71,6 +77,7 @@ class GpuRuntime:
         self._count = self._api.getDeviceCount()
         self._threads = min(numa.cpus_in_smallest_node(), MAX_THREADS)
         self._devices: dict[int, _OpenDevice] = {}
+        self._tallies: dict[Stream, int] = {}
         self._node_threads: dict[Buffer, NodeThreads] = {}
         self._mailbox_address = 0
         self._ticket = 1
@@ -107,12 +114,8 @@ class GpuRuntime:
             self._mailbox = (ctypes.c_uint64 * words).from_address(self._mailbox_address)
             self._mailbox[:] = [0] * words
         kernels = self._supplier.load(kernel_source(), KERNELS, attributes.get("gcnArchName", ""))
-        tally = self._api.malloc(_TALLY_WORDS * WORD_BYTES)
-        self._devices[device] = _OpenDevice(
-            kernels, tally, self._dialect.gate_hertz(self._api, device, attributes)
-        )
-        self._api.memset(tally, 0, _TALLY_WORDS * WORD_BYTES)
-        self._api.deviceSynchronize()
+        hertz = self._dialect.gate_hertz(self._api, device, attributes)
+        self._devices[device] = _OpenDevice(kernels, int(attributes["multiProcessorCount"]), hertz)
         self._run_every_kernel(device)
         return DeviceInfo(self._api.memGetInfo()[0], self._dialect.memory_limit_gb_per_s(attributes))
 
@@ -128,6 +131,7 @@ class GpuRuntime:
             self.copy(target, source, stream)
             self.compare(target, pattern, stream)
             self.chase(source, 1, stream)
+            self.heat(stream, loops=0)
             self._take_tally(stream)
             self.gate_expired()
         finally:
@@ -136,10 +140,7 @@ class GpuRuntime:
 
     @_checked
     def close(self) -> None:
-        while self._devices:
-            device, opened = self._devices.popitem()
-            self._api.setDevice(device)
-            self._api.free(opened.tally)
+        self._devices.clear()
         if self._mailbox_address:
             address, self._mailbox_address = self._mailbox_address, 0
             self._api.freeHost(address)
@@ -173,11 +174,15 @@ class GpuRuntime:
     @_checked
     def create_stream(self, device: int) -> Stream:
         self._api.setDevice(device)
-        return Stream(self._api.streamCreateWithFlags(_NON_BLOCKING_STREAM), device)
+        stream = Stream(self._api.streamCreateWithFlags(_NON_BLOCKING_STREAM), device)
+        self._tallies[stream] = self._api.malloc(_TALLY_WORDS * WORD_BYTES)
+        self._api.memsetAsync(self._tallies[stream], 0, _TALLY_WORDS * WORD_BYTES, stream.handle)
+        return stream
 
     @_checked
     def destroy_stream(self, stream: Stream) -> None:
         self._api.setDevice(stream.device)
+        self._api.free(self._tallies.pop(stream))
         self._api.streamDestroy(stream.handle)
 
     @_checked
@@ -199,6 +204,10 @@ class GpuRuntime:
     def wait(self, stream: Stream, event: Event) -> None:
         self._api.setDevice(stream.device)
         self._api.streamWaitEvent(stream.handle, event.handle)
+
+    def is_pending(self, event: Event) -> bool:
+        """Any other error is sticky, and the next call raises it."""
+        return bool(self._api.eventQuery(event.handle) == _NOT_READY)
 
     @_checked
     def elapsed_seconds(self, start: Event, end: Event) -> float:
@@ -255,7 +264,7 @@ class GpuRuntime:
 
     @_checked
     def compare(self, buffer: Buffer, pattern: Pattern, stream: Stream, times: int = 1) -> None:
-        tally = self._devices[stream.device].tally
+        tally = self._tallies[stream]
         self._launch("compare", stream, (buffer.address, buffer.size, *pattern, tally), buffer.size, times)
 
     @_checked
@@ -264,9 +273,21 @@ class GpuRuntime:
         first_offset = ~tally[_INVERTED_FIRST] & WORD_MASK if tally[_WRONG] else None
         return Comparison(sum(tally[_LINE_WORDS::_LINE_WORDS]), tally[_WRONG], first_offset)
 
+    def keep_busy(
+        self, lanes: Sequence[Lane], heated: Sequence[Stream], seconds: float, meanwhile: Callable[[], None]
+    ) -> list[int]:
+        return feeder.keep_busy(self, lanes, heated, seconds, meanwhile)
+
+    @_checked
+    def heat(self, stream: Stream, loops: int = _HEAT_LOOPS) -> None:
+        self._api.setDevice(stream.device)
+        device, words = self._devices[stream.device], (loops, self._tallies[stream])
+        grid = _HEAT_BLOCKS * device.multiprocessors, 1
+        self._supplier.launch(device.kernels["heat"], grid, THREADS, words, stream.handle)
+
     @_checked
     def chase(self, table: Buffer, hops: int, stream: Stream) -> None:
-        tally = self._devices[stream.device].tally
+        tally = self._tallies[stream]
         self._launch("chase", stream, (table.address, table.size // WORD_BYTES, hops, tally))
 
     @_checked
@@ -322,7 +343,7 @@ class GpuRuntime:
         self._supplier.launch(kernel, (blocks, passes), threads, words, stream.handle)
 
     def _take_tally(self, stream: Stream) -> list[int]:
-        tally, size = self._devices[stream.device].tally, _TALLY_WORDS * WORD_BYTES
+        tally, size = self._tallies[stream], _TALLY_WORDS * WORD_BYTES
         mailbox = self._mailbox_address + _TALLY * WORD_BYTES
         ctypes.memset(mailbox, 0, size)
         self._api.setDevice(stream.device)

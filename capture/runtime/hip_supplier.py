@@ -43,7 +43,6 @@ class HipSupplier:
             free=call(hip.hipFree),
             hostAlloc=call(hip.hipHostMalloc),
             freeHost=call(hip.hipHostFree),
-            memset=call(hip.hipMemset),
             memsetAsync=call(hip.hipMemsetAsync),
             memcpyAsync=call(
                 lambda dst, src, size, kind, stream: hip.hipMemcpyAsync(
@@ -58,6 +57,7 @@ class HipSupplier:
             eventCreate=call(hip.hipEventCreate),
             eventDestroy=call(hip.hipEventDestroy),
             eventRecord=call(hip.hipEventRecord),
+            eventQuery=lambda event: int(hip.hipEventQuery(event)[0]),
             eventElapsedTime=call(hip.hipEventElapsedTime, float),
             deviceCanAccessPeer=call(hip.hipDeviceCanAccessPeer),
             deviceEnablePeerAccess=call(lambda peer: hip.hipDeviceEnablePeerAccess(peer, 0)),

@@ -6,7 +6,7 @@ stream is only queued; everything else has finished when the call returns.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -51,6 +51,31 @@ class Comparison(NamedTuple):
     checked_bytes: int
     wrong_bytes: int
     first_offset: int | None
+
+
+class Relay(NamedTuple):
+    """The first leg of copies that go to host memory and back. It has an event of each kind for each slot."""
+
+    slots: Sequence[Buffer]
+    stream: Stream
+    loaded: Sequence[Event]
+    drained: Sequence[Event]
+
+
+class Lane(NamedTuple):
+    """Endless copies, each compared where it lands.
+
+    The two sources hold the pattern and its poison. Each target gets them in turns, so that no byte of a
+    copy is what was there before.
+    """
+
+    pattern: Pattern
+    sources: Sequence[Buffer]
+    # One, or with a relay one for each slot.
+    targets: Sequence[Buffer]
+    # Of the targets' device.
+    stream: Stream
+    relay: Relay | None = None
 
 
 @dataclass(frozen=True)
@@ -159,16 +184,25 @@ class Runtime(Protocol):
         """Queue a kernel that writes the pattern to the memory of the stream's own device."""
 
     def compare(self, buffer: Buffer, pattern: Pattern, stream: Stream, times: int = 1) -> None:
-        """Queue a kernel that reads the memory of the stream's own device, and adds to its tally."""
+        """Queue a kernel that reads the memory of the stream's own device, and adds to the stream's tally."""
 
     def take_comparison(self, stream: Stream) -> Comparison:
-        """Wait for the stream, then return its device's tally and reset it."""
+        """Wait for the stream, then return its tally and reset it."""
+
+    def keep_busy(
+        self, lanes: Sequence[Lane], heated: Sequence[Stream], seconds: float, meanwhile: Callable[[], None]
+    ) -> list[int]:
+        """Feed the lanes for that long, and the `heated` streams with a kernel that only draws power.
+
+        `meanwhile` is called once, near the end and under load. Returns how many copies each lane was given;
+        the last few are still queued.
+        """
 
     def chase(self, table: Buffer, hops: int, stream: Stream) -> None:
-        """Queue dependent loads, as in `Pattern.chase_end`, going on from the slot that the device is at."""
+        """Queue dependent loads, as in `Pattern.chase_end`, going on from the slot that the stream is at."""
 
     def take_chase_slot(self, stream: Stream) -> int:
-        """Wait for the stream, then return the slot that its device is at and reset it to 0."""
+        """Wait for the stream, then return the slot that it is at and reset it to 0."""
 
     def close_gate(self, stream: Stream, limit_seconds: float) -> None:
         """Queue a kernel that spins until `open_gate` or for about `limit_seconds`. There is one gate."""

@@ -11,7 +11,7 @@ COUNTERS = 64
 # The 16-byte accesses that each thread makes: the fastest of 1, 2, 4 and 8 on an H100.
 ACCESSES = {"fill": 1, "compare": 4, "copy": 1, "repeat_copy": 1}
 
-KERNELS = (*ACCESSES, "chase", "gate")
+KERNELS = (*ACCESSES, "chase", "gate", "heat")
 
 _FOLDER = Path(__file__).parent / "kernels"
 

@@ -32,6 +32,8 @@ class FaultKind(Word):
     BUSY = "busy"
     THROTTLE = "throttle"
     FLAKY = "flaky"
+    HOT = "hot"
+    RARE_CORRUPT = "rare-corrupt"
     ECC = "ecc"
     XID = "xid"
     FABRIC_DEGRADED = "fabric-degraded"
@@ -144,6 +146,17 @@ FAULTS = {
         "In that share of the rounds, drawn by the seed and at least one, the direction runs at a tenth.",
         needs="two GPUs",
     ),
+    FaultKind.HOT: FaultForm(
+        _GPU + _FACTOR,
+        ("hot:3:0.5",),
+        "After a minute of a soak's load the GPU is hot, and the rate of its peer and host links is "
+        "multiplied. They recover as it cools.",
+    ),
+    FaultKind.RARE_CORRUPT: FaultForm(
+        _PAIR + _FACTOR,
+        ("rare-corrupt:0-1:0.001",),
+        "That share of the direction's copies has a wrong byte.",
+    ),
     FaultKind.ECC: FaultForm(
         _GPU, ("ecc:3",), "The GPU's count of uncorrectable errors rises during the capture.", needs="ECC"
     ),
@@ -173,7 +186,8 @@ FAULTS = {
 
 
 # Anything slower is a hang in all but name.
-_LEAST_FACTOR = 0.001
+_LEAST_FACTOR = "0.001"
+_LEAST_SHARE = "0.000000001"
 
 
 def parse_fault(text: str) -> Fault:
@@ -193,8 +207,9 @@ def parse_fault(text: str) -> Fault:
     fault = Fault(kind, gpus, float(parts.get("amount", 1)))
     if len(set(gpus)) < len(gpus):
         raise LinkprobeError(f"The fault {text!r} names one GPU twice. Name two, as in {example}.")
-    if FAULTS[kind].pattern.endswith(_FACTOR) and not _LEAST_FACTOR <= fault.amount <= 1:
-        raise LinkprobeError(f"The fault {text!r} is out of range. Give a factor from {_LEAST_FACTOR} to 1.")
+    least = _LEAST_SHARE if kind is FaultKind.RARE_CORRUPT else _LEAST_FACTOR
+    if FAULTS[kind].pattern.endswith(_FACTOR) and not float(least) <= fault.amount <= 1:
+        raise LinkprobeError(f"The fault {text!r} is out of range. Give a factor from {least} to 1.")
     if kind in (FaultKind.PCIE_WIDTH, FaultKind.NIC_WIDTH) and fault.amount not in PCIE_WIDTHS:
         raise LinkprobeError(f"The fault {text!r} has no valid PCIe width. Give 1, 2, 4 or 8.")
     if kind is FaultKind.LANES_DOWN and not fault.amount:

@@ -7,6 +7,7 @@ from math import prod
 
 from linkprobe.capture.simulator.faults import Fault, FaultKind
 from linkprobe.capture.simulator.spec import FULL_WIDTH, MachineSpec
+from linkprobe.capture.simulator.warmth import Warmth
 from linkprobe.capture.simulator.wiring import Wiring, places
 
 
@@ -22,6 +23,12 @@ class SimulatedNode:
             self._amounts.setdefault((fault.kind, fault.gpus), []).append(fault.amount)
         lanes_down = [fault for fault in faults if fault.kind is FaultKind.LANES_DOWN]
         self.wiring = Wiring(spec, (fault.gpus[0] for fault in lanes_down for _ in range(int(fault.amount))))
+        self.cool_down()
+
+    def cool_down(self) -> None:
+        """A new process finds the GPUs cool, since the simulator keeps nothing between two."""
+        count = len(self.spec.gpus)
+        self.warmth = Warmth(count, [gpu for gpu in range(count) if self.has(FaultKind.HOT, gpu)])
 
     def has(self, kind: FaultKind, *gpus: int) -> bool:
         return (kind, gpus) in self._amounts

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import accumulate, takewhile
 from math import exp
 from random import Random
 from statistics import NormalDist
@@ -35,6 +37,9 @@ STALL_CHANCE = 0.01
 _JOB_CHANCE = 0.5
 _JOB_SLOWDOWN = 2.0
 
+# From this count up, chance changes it too little to matter.
+_MANY = 100
+
 
 class Noise:
     """Gives factors on a time. Lasting ones follow from the host's name, the rest from the seed too."""
@@ -58,6 +63,16 @@ class Noise:
     def bad_rounds(self, link: str, share: float, rounds: int) -> list[int]:
         chance = Random(self._node.identity(f"bad rounds of {link} {self._seed}"))
         return chance.sample(range(rounds), max(1, round(share * rounds)))
+
+    def strikes(self, share: float, count: int) -> int:
+        """How many of `count` things something strikes that strikes that share of them."""
+        if share * count > _MANY:
+            return round(share * count)
+        return sum(1 for _ in takewhile(lambda at: at < count, accumulate(self._gaps(share))))
+
+    def _gaps(self, share: float) -> Iterator[float]:
+        while True:
+            yield self._random.expovariate(share)
 
     def of_iteration(self, spread: Spread, beside_job: bool) -> float:
         random = self._random

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from math import prod
 
 from linkprobe.capture.simulator.faults import FaultKind
 from linkprobe.capture.simulator.memory import Allocation
@@ -46,11 +47,17 @@ class Router:
     def round_factor(self, pace: Pace) -> float:
         """The effect that lasts until the next visit begins."""
         if pace not in self._round_factors:
-            self._round_factors[pace] = self._noise.of_round(pace.spread)
+            self._round_factors[pace] = self._noise.of_round(pace.spread) * self._hot_factor(pace)
             number, rounds = self.round
             if pace.flaky_share and number in self._noise.bad_rounds(pace.way.link, pace.flaky_share, rounds):
                 self._round_factors[pace] *= _FLAKY_SLOWDOWN
         return self._round_factors[pace]
+
+    def _hot_factor(self, pace: Pace) -> float:
+        """On its time. A GPU's own memory is no link."""
+        node, way = self._node, pace.way
+        hot = [gpu for gpu in way.gpus if way.parts and node.warmth.is_hot(gpu)]
+        return 1 / prod(node.factor(FaultKind.HOT, gpu) for gpu in hot)
 
     def _copy(
         self, dst: Allocation, src: Allocation, size: int, device: int, engine: Engine, enabled: bool
@@ -79,6 +86,8 @@ class Router:
             pace.mishap = next((kind for kind in MISHAPS if node.has(kind, *pair)), None)
             if node.has(FaultKind.FLAKY, *pair):
                 pace.flaky_share = node.factor(FaultKind.FLAKY, *pair)
+            if node.has(FaultKind.RARE_CORRUPT, *pair):
+                pace.corrupt_share = node.factor(FaultKind.RARE_CORRUPT, *pair)
         return pace
 
     def _local(self, device: int, operation: Operation, size: int) -> Pace:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import inf
 
-from linkprobe.capture.runtime.interface import Buffer, Comparison, DeviceError, Event, Stream
+from linkprobe.capture.runtime.interface import Buffer, Comparison, DeviceError, Event, Lane, Stream
 from linkprobe.capture.runtime.pattern import WORD_BYTES, Pattern
 from linkprobe.capture.simulator import costs
 from linkprobe.capture.simulator.collectives import Exchange, SimulatedNccl
@@ -33,13 +35,15 @@ class SimulatedRuntime(Resources):
 
     def __init__(self, node: SimulatedNode, seed: int) -> None:
         super().__init__(node)
+        node.cool_down()
+        self._unloaded_since = 0.0
         self._noise = Noise(node, seed)
         self._router = Router(node, self._noise)
         self._contents = Contents()
         self._last_pattern: Pattern | None = None
         self._repeats: dict[WorkQueue, _Repeat] = {}
-        self._tallies: dict[int, Comparison] = {}
-        self._chase_slots: dict[int, int] = {}
+        self._tallies: dict[Stream, Comparison] = {}
+        self._chase_slots: dict[Stream, int] = {}
 
     def record(self, event: Event, stream: Stream) -> None:
         queue = self._queue(stream)
@@ -84,10 +88,12 @@ class SimulatedRuntime(Resources):
     def compare(self, buffer: Buffer, pattern: Pattern, stream: Stream, times: int = 1) -> None:
         queue = self._queue(stream)
         self._run_local(buffer, Operation.READ, queue, times)
-        checked, wrong, first_offset = self._tallies.get(queue.device, _NOTHING_COMPARED)
-        found = self._contents.compare(buffer, pattern)
+        self._tally(stream, self._contents.compare(buffer, pattern), times)
+
+    def _tally(self, stream: Stream, found: Comparison, times: int) -> None:
+        checked, wrong, first_offset = self._tallies.get(stream, _NOTHING_COMPARED)
         offsets = [offset for offset in (first_offset, found.first_offset) if offset is not None]
-        self._tallies[queue.device] = Comparison(
+        self._tallies[stream] = Comparison(
             checked + times * found.checked_bytes,
             wrong + times * found.wrong_bytes,
             min(offsets, default=None),
@@ -95,7 +101,52 @@ class SimulatedRuntime(Resources):
 
     def take_comparison(self, stream: Stream) -> Comparison:
         self._read_back(stream)
-        return self._tallies.pop(stream.device, _NOTHING_COMPARED)
+        return self._tallies.pop(stream, _NOTHING_COMPARED)
+
+    def keep_busy(
+        self, lanes: Sequence[Lane], heated: Sequence[Stream], seconds: float, meanwhile: Callable[[], None]
+    ) -> list[int]:
+        """The copies are far too many to play. Each lane is counted from its rate beside the others."""
+        queues = [self._queue(lane.stream) for lane in lanes]
+        legs = list(map(self._legs, lanes))
+        mishaps = {pace.mishap for own in legs for pace in own}
+        if FaultKind.ERROR in mishaps:
+            self._fail("unspecified launch failure")
+        if FaultKind.HANG in mishaps:
+            self._hang()
+        warmth, copying = self._node.warmth, {gpu for own in legs for gpu in own[0].way.gpus}
+        warmth.spend(self.now() - self._unloaded_since)
+        warmth.spend(seconds, copying, {self._gpu(stream.device) for stream in heated})
+        self._router.begin_visit()
+        stretches = self._timeline.stretches_of(tuple(pace.way for own in legs for pace in own))
+        counts = []
+        for lane, own in zip(lanes, legs, strict=True):
+            copying_seconds = max(
+                self._router.round_factor(pace)
+                * (pace.latency_seconds + pace.moving_seconds * stretches[pace.way])
+                for pace in own
+            )
+            comparing = self._router.local(lane.stream.device, Operation.READ, lane.targets[0].size)
+            counts.append(max(1, int(seconds / (copying_seconds + comparing.moving_seconds))))
+            self._land(lane, own[-1], counts[-1])
+        self._timeline.occupy(queues, seconds)
+        self._unloaded_since = self.now()
+        meanwhile()
+        return counts
+
+    def _legs(self, lane: Lane) -> list[Pace]:
+        stops = [lane.sources[0], *(lane.relay.slots[:1] if lane.relay else ()), lane.targets[0]]
+        return [self._pace_of(dst, src, lane.stream.device, Engine.DMA) for src, dst in pairwise(stops)]
+
+    def _land(self, lane: Lane, pace: Pace, copies: int) -> None:
+        target = lane.targets[0]
+        self._changes += 1
+        if pace.mishap is not FaultKind.NO_OP:
+            self._contents.copy(target, lane.sources[0])
+        self._tally(lane.stream, self._contents.compare(target, lane.pattern), copies)
+        share = 1 if pace.mishap is FaultKind.CORRUPT else pace.corrupt_share
+        if share and (spoilt := self._noise.strikes(share, copies)):
+            self._tally(lane.stream, Comparison(0, 1, int(target.size * _CORRUPT_SHARE)), spoilt)
 
     def chase(self, table: Buffer, hops: int, stream: Stream) -> None:
         queue = self._queue(stream)
@@ -109,12 +160,12 @@ class SimulatedRuntime(Resources):
         self._run(queue, self._router.chase(allocation, queue.device), hops, calls=1)
         pattern = self._contents.pattern_of(table) or Pattern(0, 0)  # anything else reads as zeros
         # A hop is affine, so a chase from any slot is the chase from slot 0 plus what became of that slot.
-        carried = self._chase_slots.get(queue.device, 0) * pow(pattern.step, hops, slots)
-        self._chase_slots[queue.device] = (pattern.chase_end(slots, hops) + carried) % slots
+        carried = self._chase_slots.get(stream, 0) * pow(pattern.step, hops, slots)
+        self._chase_slots[stream] = (pattern.chase_end(slots, hops) + carried) % slots
 
     def take_chase_slot(self, stream: Stream) -> int:
         self._read_back(stream)
-        return self._chase_slots.pop(stream.device, 0)
+        return self._chase_slots.pop(stream, 0)
 
     def close_gate(self, stream: Stream, limit_seconds: float) -> None:
         self._timeline.close_gate(self._queue(stream), limit_seconds)
@@ -185,15 +236,14 @@ class SimulatedRuntime(Resources):
             target.access_again(dst, True, queue)
             self._run(queue, pace, times, times)
             return
-        target, source, device = self._memory.find(dst), self._memory.find(src), queue.device
+        target, source = self._memory.find(dst), self._memory.find(src)
         if dst.size != src.size or times < 1 or (dst.device is None and src.device is None):
             raise DeviceError("invalid argument: a copy needs a count, equal sizes, and one end on a device")
-        other = dst.device if src.device == device else src.device
-        pace = self._router.copy(target, source, src.size, device, engine, (device, other) in self._enabled)
+        pace = self._pace_of(dst, src, queue.device, engine)
         queue.ticket += 1
         source.access(src, False, queue)
         target.access(dst, True, queue)
-        if pace.mishap is None:
+        if pace.mishap is None and not pace.corrupt_share:
             self._contents.copy(dst, src)
             self._run(queue, pace, times, times)
             self._repeats[queue] = arguments, target, source, pace
@@ -203,6 +253,11 @@ class SimulatedRuntime(Resources):
         if pace.blocks:
             self._finish([queue])
 
+    def _pace_of(self, dst: Buffer, src: Buffer, device: int, engine: Engine) -> Pace:
+        enabled = (device, dst.device if src.device == device else src.device) in self._enabled
+        target, source = self._memory.find(dst), self._memory.find(src)
+        return self._router.copy(target, source, src.size, device, engine, enabled)
+
     def _copy_with_mishap(self, dst: Buffer, src: Buffer, queue: WorkQueue, pace: Pace, times: int) -> None:
         if pace.mishap is FaultKind.HANG:
             self._timeline.run(queue, pace, 1, inf, calls=1)
@@ -211,9 +266,10 @@ class SimulatedRuntime(Resources):
         self._run(queue, pace, times, times)
         if pace.mishap is FaultKind.ERROR:
             self._pending_error = "unspecified launch failure"
-        elif pace.mishap is FaultKind.CORRUPT:
+        elif pace.mishap is not FaultKind.NO_OP:
             self._contents.copy(dst, src)
-            self._contents.spoil(dst.address + int(dst.size * _CORRUPT_SHARE), min(1, dst.size))
+            if pace.mishap or self._noise.strikes(pace.corrupt_share, 1):  # of the last copy, which stays
+                self._contents.spoil(dst.address + int(dst.size * _CORRUPT_SHARE), min(1, dst.size))
 
     def _run_local(self, buffer: Buffer, operation: Operation, queue: WorkQueue, times: int) -> None:
         allocation = self._memory.find(buffer)

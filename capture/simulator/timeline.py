@@ -31,6 +31,7 @@ class Pace:
     blocks: bool = False  # whether the call returns only when the copy is done
     mishap: FaultKind | None = None
     flaky_share: float = 0  # of the rounds
+    corrupt_share: float = 0  # of the copies
 
 
 @dataclass(slots=True, eq=False)
@@ -71,7 +72,7 @@ class Timeline:
         self._ready: list[_Step] = []
         self._held: list[_Step] = []
         self._opened_at_seconds: list[float] = []  # for each closing of the gate that is over
-        self._stretches_of = cache(stretches_of)
+        self.stretches_of = cache(stretches_of)
 
     def run(self, queue: WorkQueue, pace: Pace, times: int, factor: float, calls: int) -> None:
         """Queue work, `factor` times as long as its pace says. The host takes `calls` calls to do so."""
@@ -81,6 +82,13 @@ class Timeline:
             times = 1
         self.now_seconds += calls * CALL_SECONDS
         steps.append((_RUN, queue, self.now_seconds, pace, times, factor, None))
+
+    def occupy(self, queues: list[WorkQueue], seconds: float) -> None:
+        """The host feeds the queues for that long."""
+        self._play()
+        self.now_seconds += seconds
+        for queue in queues:
+            queue.free_at_seconds = max(queue.free_at_seconds, self.now_seconds)
 
     def record(self, queue: WorkQueue) -> Mark:
         queue.ticket += 1
@@ -160,4 +168,4 @@ class Timeline:
     def _stretches(self) -> dict[Way, float]:
         """How much longer each way takes beside the others. A queue's flow is the last copy that it has."""
         flows = {step[1]: pace.way for step in self._ready if (pace := step[3]) and pace.way.parts}
-        return self._stretches_of(tuple(flows.values())) if len(flows) > 1 else {}
+        return self.stretches_of(tuple(flows.values())) if len(flows) > 1 else {}

@@ -39,7 +39,7 @@ _XGMI_WEIGHT, _NEAR_PCIE_WEIGHT, _FAR_PCIE_WEIGHT = 15, 40, 72
 
 
 _IDLE_CLOCK_MHZ = 210
-_THROTTLED_CLOCK_SHARE = 0.4
+_THROTTLED_CLOCK_SHARE, _CAPPED_CLOCK_SHARE = 0.4, 0.8
 _SMALL_BAR_BYTES = 256 * MIB
 _JOB_PID, _DESKTOP_PID = 48211, 1402
 
@@ -238,13 +238,17 @@ def _bridge_links(node: SimulatedNode, gpu: int, working: bool) -> dict[str, Rea
 
 def _clocks_and_link(node: SimulatedNode, gpu: int, working: bool) -> Readings:
     typical, throttled = node.spec.typical, node.has(FaultKind.THROTTLE, gpu)
-    working_mhz = round(typical.clock_mhz * (_THROTTLED_CLOCK_SHARE if throttled else 1))
+    capped = node.warmth.is_capped(gpu)
+    share = _THROTTLED_CLOCK_SHARE if throttled else _CAPPED_CLOCK_SHARE if capped else 1
+    working_mhz = round(typical.clock_mhz * share)
     return _slot_link(node, gpu, working) | {
         Fact.CLOCK_MHZ: working_mhz if working else _IDLE_CLOCK_MHZ,
         Fact.MAX_CLOCK_MHZ: typical.clock_mhz,
         Fact.MEMORY_CLOCK_MHZ: node.spec.memory_clock_mhz,
         Fact.POWER_LIMIT_WATTS: typical.power_watts,
-        Fact.THROTTLE_REASONS: "thermal" if throttled and working else "",
+        Fact.POWER_WATTS: round(typical.power_watts * node.warmth.power_shares[gpu]),
+        Fact.TEMPERATURE_CELSIUS: int(node.warmth.celsius[gpu]),
+        Fact.THROTTLE_REASONS: "thermal" if throttled and working else "power-cap" if capped else "",
     }
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from linkprobe.capture.topology.interface import LogText
 from linkprobe.capture.topology.kernel.events import KernelLog
+from linkprobe.schemas.layout import ROUND_TABLES
 from linkprobe.schemas.tables import (
+    TABLES,
     Attribute,
     Check,
     Device,
@@ -16,11 +19,12 @@ from linkprobe.schemas.tables import (
     GroupCall,
     Link,
     Port,
+    Reading,
     Run,
     Sample,
     State,
 )
-from linkprobe.schemas.vocabulary import MACHINE, NOT_READ, DeviceStatus, Fact, Phase
+from linkprobe.schemas.vocabulary import MACHINE, NOT_READ, DeviceStatus, Fact, Outcome, Phase
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,7 +33,7 @@ if TYPE_CHECKING:
 
 
 class Measurements:
-    """What the visits find. Only the Visitor and the Collectives add to it."""
+    """What the visits find. Only the Visitor, the Soak and the Collectives add to it."""
 
     def __init__(self) -> None:
         self.state: list[State] = []
@@ -37,15 +41,25 @@ class Measurements:
         # Of the round in progress.
         self.samples: list[Sample] = []
         self.checks: list[Check] = []
-        # The samples and checks of the finished rounds.
-        self.rounds: list[tuple[pa.Table, pa.Table]] = []
+        self.soak: list[Sample] = []
+        self.readings: list[Reading] = []
+        # By table, the finished rounds.
+        self.rounds: dict[str, list[pa.Table]] = defaultdict(list)
 
-    def close_round(self, redact: Callable[[str], str]) -> tuple[pa.Table, pa.Table]:
+    def close_round(self, redact: Callable[[str], str], *, keep: bool) -> dict[str, pa.Table]:
+        """The round's tables that have rows. Without `keep`, only the checks that went wrong stay here."""
         from linkprobe.schemas.capture import to_table
 
-        checks = (replace(check, detail=check.detail and redact(check.detail)) for check in self.checks)
-        tables = to_table(Sample, self.samples), to_table(Check, checks)
-        self.samples, self.checks, self.rounds = [], [], [*self.rounds, tables]
+        self.checks = [replace(check, detail=check.detail and redact(check.detail)) for check in self.checks]
+        rows = {name: getattr(self, name) for name in ROUND_TABLES}
+        tables = {name: to_table(TABLES[name], own) for name, own in rows.items() if own}
+        if keep:
+            for name, table in tables.items():
+                self.rounds[name].append(table)
+        elif bad := [check for check in self.checks if check.outcome is not Outcome.OK]:
+            self.rounds["checks"].append(to_table(Check, bad))
+        for own in rows.values():
+            own.clear()
         return tables
 
 
@@ -90,20 +104,19 @@ class Recorder:
         text = log.source or f"{NOT_READ}{log.refusal}"
         return [State(MACHINE, Phase.BEFORE, Fact.KERNEL_LOG, log.seconds if log.source else None, text)]
 
-    def capture(self) -> Capture:
-        """With the finished rounds. PyArrow is imported only now, so that the worker starts first."""
+    def capture(self, *, with_rounds: bool = True) -> Capture:
+        """Less the round in progress. PyArrow is imported only now, so that the worker starts first."""
         import pyarrow as pa
 
         from linkprobe.schemas.capture import Capture, to_table
 
-        rounds = self.measurements.rounds
+        rounds = self.measurements.rounds if with_rounds else defaultdict(list)
         return Capture(
             run=self.run,
             devices=self.devices,
             links=self.links,
             state=(*self.state_before, *self.measurements.state, *self.state_after, *self._log_state()),
-            samples=pa.concat_tables([to_table(Sample), *(samples for samples, _ in rounds)]),
-            checks=pa.concat_tables([to_table(Check), *(checks for _, checks in rounds)]),
+            **{name: pa.concat_tables([to_table(TABLES[name]), *rounds[name]]) for name in ROUND_TABLES},
             attributes=to_table(Attribute, self.attributes),
             events=self.events,
             ports=self.ports,

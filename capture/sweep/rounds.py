@@ -24,6 +24,12 @@ class Progress:
     def advance(self, round_number: int, forecast_seconds: float) -> None:
         """A visit that was forecast to take so long has ended."""
 
+    def soaking(self, gpus: Sequence[str], done_seconds: float, seconds: float, so_far: str) -> None:
+        """A soak begins, or one of its rounds has ended."""
+
+    def trouble(self, line: str) -> None:
+        """A soak has met this for the first time."""
+
 
 class Rounds:
     def __init__(self, plan: Plan, machine: Machine, watchdog: Watchdog, visitor: Visitor, seed: int) -> None:

@@ -14,6 +14,7 @@ from linkprobe.capture.plan.steps import (
     joins_gpus,
     pair_of,
     repeats_for,
+    single_copy,
     touches_host,
 )
 from linkprobe.capture.sweep.deadlines import PROBE_BYTES, Deadlines
@@ -23,8 +24,8 @@ from linkprobe.capture.sweep.recorder import Measurements
 from linkprobe.capture.sweep.setup import Setup
 from linkprobe.capture.sweep.watchdog import Watchdog
 from linkprobe.capture.worker.agent import Agent
-from linkprobe.capture.worker.protocol import Reply, Request, Verification
-from linkprobe.schemas.tables import Cell, Check, Sample
+from linkprobe.capture.worker.protocol import Burst, Reply, Request, Timing, Verification
+from linkprobe.schemas.tables import Cell, Check, Sample, State
 from linkprobe.schemas.vocabulary import Load, Outcome, Route, is_gpu
 
 # One expiry can be a stall of the host. After two, the path is taken to block its caller.
@@ -35,6 +36,9 @@ _SENSING_SECONDS = 0.04
 _MAX_SENSING_COPIES = 256
 
 _ONCE = Repeats(1, 1)
+# For its deadline, what a burst may still have queued when its time is up.
+_BURST_TAIL = Repeats(1, 4)
+_LONE_TIMINGS = 3
 
 
 class Visitor:
@@ -74,6 +78,35 @@ class Visitor:
             copies = int(_SENSING_SECONDS / self._deadlines.copy_seconds(cell))
             if self._attempt((cell,), Repeats(1, max(1, min(copies, _MAX_SENSING_COPIES))), sense=cell.dst):
                 return
+
+    def burst(
+        self, planned: Sequence[Cell], burst: Burst, number: int, rounds: int
+    ) -> Sequence[State] | None:
+        """A soak's load. Returns the state that was read meanwhile, or None if nothing could be loaded.
+
+        A failure is not tried again here: the lone copies that follow will show whose it is.
+        """
+        self._round, self._rounds = number, rounds
+        sound = {pair_of(cell): cell for cell in self._probed(planned)}
+        cells = tuple(cell for (src, dst), cell in sound.items() if joins_gpus(cell) or (dst, src) in sound)
+        if not cells or self._failures.is_broken(_pairs(cells)):
+            return None
+        if (reply := self._attempt(cells, _BURST_TAIL, timed=True, burst=burst)) is None:
+            return ()
+        for cell, timing in zip(cells, reply.timings, strict=True):
+            self._record_soak(cell, reply, timing, 0)
+        self._end_visit(cells)
+        return reply.state
+
+    def copy_singly(self, cell: Cell) -> None:
+        """A soak's lone copies."""
+        timings = 0
+        while timings < _LONE_TIMINGS and self._probed((cell,)):
+            if reply := self._attempt((cell,), single_copy(cell), timed=True):
+                self._record_soak(cell, reply, reply.timings[0], timings)
+                timings += 1
+        self._end_visit((cell,))
+        self._try_suspects()
 
     def _measure(self, planned: Sequence[Cell]) -> tuple[Cell, ...]:
         """Returns the cells that were measured."""
@@ -129,7 +162,13 @@ class Visitor:
         return all(end in gpus or not is_gpu(end) for end in pair) and not self._failures.is_broken((pair,))
 
     def _attempt(
-        self, cells: tuple[Cell, ...], repeats: Repeats, *, timed: bool = False, sense: str | None = None
+        self,
+        cells: tuple[Cell, ...],
+        repeats: Repeats,
+        *,
+        timed: bool = False,
+        sense: str | None = None,
+        burst: Burst | None = None,
     ) -> Reply | None:
         """None if it must be made again. Unless `timed`, a first attempt that goes well leaves no check."""
         if not self._watchdog.has_worker:
@@ -141,9 +180,10 @@ class Visitor:
         salt = f"{self._seed} {self._round} {failures} {repeats}"
         gated = self._expiries[pairs] < _EXPIRIES_TO_UNGATE
         cpu_fills = not self._distrusted.isdisjoint(map(initiator_of, cells))
-        request = Request(cells, repeats, salt, gated, (self._round, self._rounds), sense, cpu_fills)
+        request = Request(cells, repeats, salt, gated, (self._round, self._rounds), sense, cpu_fills, burst)
+        allowed = self._deadlines.allowed_seconds(cells, repeats) + (burst.seconds if burst else 0)
         try:
-            reply = self._watchdog.call(self._deadlines.allowed_seconds(cells, repeats), Agent.run, request)
+            reply = self._watchdog.call(allowed, Agent.run, request)
         except CallFailed as failure:
             self.measuring = ()
             self._record_failure(cells, failure)
@@ -155,7 +195,7 @@ class Visitor:
                 self._distrusted.add(cell.src)
             return None
         self._expiries[pairs] += reply.gate_expired
-        for row in reply.state:
+        for row in () if burst else reply.state:
             # Peer access may be enabled more than once; the first time is kept.
             if sense or (row.subject, row.name) not in self._noted_state:
                 self._noted_state.add((row.subject, row.name))
@@ -178,6 +218,19 @@ class Visitor:
         for iteration, seconds in enumerate(times):
             self._measured.samples.append(sample(iteration=iteration, start_seconds=start, seconds=seconds))
             start += seconds * copies
+
+    def _record_soak(self, cell: Cell, reply: Reply, timing: Timing, iteration: int) -> None:
+        self._measured.soak.append(
+            Sample(
+                **vars(cell),
+                round=self._round,
+                iteration=iteration,
+                start_seconds=self._watchdog.elapsed_seconds() - reply.age_seconds,
+                copies=timing.verification.copies or 1,
+                seconds=timing.seconds[0],
+                gated=reply.gated,
+            )
+        )
 
     def _record_check(self, cell: Cell, attempt: int, found: Verification) -> None:
         self._measured.checks.append(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from linkprobe.capture.options import CaptureOptions
@@ -45,8 +44,8 @@ class Watchdog:
         self.open_gpus = 0
         # The part of --budget that later work needs.
         self.kept_back_seconds = 0.0
-        # Modules to import while the next call runs, rather than after the sweep.
-        self.imports_for_meanwhile: list[str] = []
+        # What to do while the next call runs, rather than keep the worker waiting.
+        self.meanwhile: list[Callable[[], object]] = []
 
     @property
     def has_worker(self) -> bool:
@@ -81,9 +80,9 @@ class Watchdog:
         if self._worker is None:
             self._worker = self.new_worker()
         self._worker.ask(method.__name__, args)
-        if self.imports_for_meanwhile:
-            while self.imports_for_meanwhile:
-                import_module(self.imports_for_meanwhile.pop())
+        if self.meanwhile:
+            while self.meanwhile:
+                self.meanwhile.pop()()
             left, reason = self.real_time_left()
         try:
             answer: Any = self._worker.answer(min(deadline_seconds, left))
@@ -118,10 +117,10 @@ class Watchdog:
 
     def real_time_left(self) -> tuple[float, str]:
         options = self._options
-        timeout_left = options.timeout_seconds - (time.monotonic() - self._started)
+        timeout_left = options.limit_seconds - (time.monotonic() - self._started)
         if not self.virtual and options.budget_seconds:
             # The sweep stops by itself at the end of its budget. This is for a call that overruns it.
             budget_left = self.budget_left_seconds() + self.kept_back_seconds + _WIND_DOWN_SECONDS / 4
             if budget_left < timeout_left:
                 return budget_left, f"--budget {options.budget_seconds:g}s ran out"
-        return timeout_left, f"--timeout {options.timeout_seconds:g}s ran out"
+        return timeout_left, f"--timeout {options.limit_seconds:g}s ran out"

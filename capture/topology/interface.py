@@ -104,7 +104,7 @@ class Driver(Protocol):
         """The link to the GPU's own CPU, where that is not PCIe. Its endpoints are ignored."""
 
     def link_and_clocks(self, gpu: Device) -> Readings:
-        """PCIe link, clocks, power limit and throttling. It is read under load, so it never sleeps."""
+        """PCIe link, clocks, power, temperature and throttling. It is read under load, so it never sleeps."""
 
     def health(self, gpu: Device) -> Readings:
         """Fabric links, memory and error counters, and CONFIDENTIAL, which is the same for every GPU."""

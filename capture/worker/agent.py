@@ -10,6 +10,7 @@ from linkprobe.capture.plan.steps import Pair
 from linkprobe.capture.runtime.head_start import start_contexts
 from linkprobe.capture.runtime.interface import Backend, DeviceError, DeviceInfo, RuntimeInfo
 from linkprobe.capture.topology.interface import Topology, TopologySource
+from linkprobe.capture.worker.burst import run_burst
 from linkprobe.capture.worker.protocol import GroupRequest, Reply, Request, Timing
 from linkprobe.capture.worker.rank import Rank
 from linkprobe.capture.worker.resources import Resources
@@ -73,10 +74,15 @@ class Agent:
         return self.resources.allocate_host(node, size)
 
     def get_ready(self, staging_hosts: Mapping[str, str], addresses: Addresses) -> None:
-        def sense(gpu: str) -> list[State]:
-            return self.source.state_under_load(gpu) if self._numbers_hold(addresses) else []
+        self._addresses = addresses
+        self._timer = StepTimer(self.resources, self.resources.runtime.info(), staging_hosts, self._sense)
 
-        self._timer = StepTimer(self.resources, self.resources.runtime.info(), staging_hosts, sense)
+    def _sense(self, gpu: str) -> list[State]:
+        return self.source.state_under_load(gpu) if self._numbers_hold(self._addresses) else []
+
+    def _sense_all(self) -> list[State]:
+        under_load = [row for gpu in self.resources.ordinals for row in self._sense(gpu)]
+        return under_load + self.state_after(self._addresses)
 
     def _numbers_hold(self, addresses: Addresses) -> bool:
         """A fresh process numbers the GPUs afresh, and differently if one has left the bus."""
@@ -84,6 +90,8 @@ class Agent:
 
     def run(self, request: Request) -> Reply:
         self.resources.runtime.begin_round(*request.round)
+        if request.burst:
+            return run_burst(self.resources, request, request.burst, self._sense_all)
         return self._timer.run(request)
 
     def end_visit(self) -> None:

@@ -9,6 +9,13 @@ from linkprobe.schemas.tables import Cell, State
 from linkprobe.schemas.vocabulary import Collective, Outcome
 
 
+class Burst(NamedTuple):
+    """A round of a soak's load."""
+
+    seconds: float
+    heat: bool
+
+
 class Request(NamedTuple):
     cells: tuple[Cell, ...]
     repeats: Repeats
@@ -21,6 +28,8 @@ class Request(NamedTuple):
     sense: str | None = None
     # Otherwise the GPU fills host buffers, which is quicker, and leaves no line in a core's cache.
     cpu_fills: bool = False
+    # Takes the place of the repeats, and has the whole machine's state read meanwhile.
+    burst: Burst | None = None
 
 
 class GroupRequest(NamedTuple):
@@ -38,6 +47,7 @@ class Verification(NamedTuple):
     first_offset: int | None = None
     wrong_bytes: int | None = None
     detail: str | None = None
+    copies: int | None = None
 
 
 class Timing(NamedTuple):

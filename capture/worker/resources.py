@@ -80,6 +80,10 @@ class Resources:
             self._releases.append(partial(self.runtime.destroy_event, events[-1]))
         return events[start : start + count]
 
+    def synchronize(self, gpus: Iterable[str]) -> None:
+        for gpu in gpus:
+            self.runtime.synchronize(self.ordinals[gpu])
+
     def has_access(self, gpu: str, peer: str) -> bool:
         return (gpu, peer) in self._enabled
 

@@ -52,21 +52,20 @@ class StepTimer:
         for transfer in transfers:
             transfer.prepare(request.cpu_fills)
         gpus = dict.fromkeys(end for cell in cells for end in pair_of(cell) if is_gpu(end))
-        ordinals = [self._resources.ordinals[gpu] for gpu in gpus]
         events = EventTimer(self._resources, transfers, repeats, self._info.timer_tick_seconds)
-        self._synchronize(ordinals)
+        self._resources.synchronize(gpus)
 
         gated = request.gated and not any(map(self._may_block, cells))
         began = events.queue(gated)
         if request.sense:
             self._sense(request.sense)  # throttling shows as a counter's rise between two readings
             state += self._sense(request.sense)
-        self._synchronize(ordinals)
+        self._resources.synchronize(gpus)
         # A copy that blocks its caller may be the very fault, so it is timed all the same.
         expired = gated and self._runtime.gate_expired()
         if expired:
             began = events.queue(gated=False)
-            self._synchronize(ordinals)
+            self._resources.synchronize(gpus)
 
         timings = list(map(Timing, events.read(), [transfer.verify() for transfer in transfers]))
         age_seconds = self._runtime.now() - began
@@ -86,10 +85,6 @@ class StepTimer:
         """True of the staged control, and of a pair that is staged for want of peer access."""
         has_access = self._resources.has_access(cell.src, cell.dst)
         return joins_gpus(cell) and cell.engine is Engine.DMA and not has_access
-
-    def _synchronize(self, ordinals: Sequence[int]) -> None:
-        for ordinal in ordinals:
-            self._runtime.synchronize(ordinal)
 
     def _run_on_cpu(self, cell: Cell, request: Request) -> Reply:
         """One pass by all threads comes first: it wakes them, and gives a read something to find."""

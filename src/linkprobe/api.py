@@ -26,6 +26,8 @@ def make_capture(
     quick: bool = False,
     budget_seconds: float | None = None,
     timeout_seconds: float | None = None,
+    soak_seconds: float | None = None,
+    heat: bool = False,
     include_busy: bool = False,
     passive: bool = False,
     since_seconds: float | None = None,
@@ -51,7 +53,9 @@ def make_capture(
         rounds=rounds,
         quick=quick,
         budget_seconds=None if budget_seconds is None else float(budget_seconds),
-        timeout_seconds=CaptureOptions.timeout_seconds if timeout_seconds is None else float(timeout_seconds),
+        timeout_seconds=None if timeout_seconds is None else float(timeout_seconds),
+        soak_seconds=None if soak_seconds is None else float(soak_seconds),
+        heat=heat,
         include_busy=include_busy,
         passive=passive,
         since_seconds=CaptureOptions.since_seconds if since_seconds is None else float(since_seconds),
@@ -61,7 +65,7 @@ def make_capture(
     )
     backend = choose_backend(simulate, [faults] if isinstance(faults, str) else faults, options.seed)
     path = output_folder(os.fspath(folder))
-    capture_node(backend, options, CaptureFolder(path))
+    capture_node(backend, options, CaptureFolder(path), keeps_timings=soak_seconds is None)
     return path
 
 

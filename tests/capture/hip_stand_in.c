@@ -59,7 +59,6 @@ int hipHostMalloc(void** out, size_t size, unsigned flags) {
     GIVE(out, memset(malloc(size), 1, size), "%zu %#x", size, flags);
 }
 int hipHostFree(P address) { return NOTE("%lu", address); }
-int hipMemset(P dst, int value, size_t size) { return NOTE("%lu %d %zu", dst, value, size); }
 int hipMemsetAsync(P dst, int value, size_t size, P stream) { return NOTE("%lu %d %zu %lu", dst, value, size, stream); }
 int hipMemcpyAsync(P dst, P src, size_t size, int kind, P stream) {
     return NOTE("%lu %lu %zu %d %lu", dst, src, size, kind, stream);
@@ -75,6 +74,7 @@ int hipStreamWaitEvent(P stream, P event, unsigned flags) { return NOTE("%lu %lu
 int hipEventCreate(P* out) { GIVE(out, 0x7c0000000000, ""); }
 int hipEventDestroy(P event) { return NOTE("%lu", event); }
 int hipEventRecord(P event, P stream) { return NOTE("%lu %lu", event, stream); }
+int hipEventQuery(P event) { return NOTE("%lu", event); }
 int hipEventElapsedTime(float* out, P start, P stop) { GIVE(out, 1.5, "%lu %lu", start, stop); }
 
 int hipDeviceCanAccessPeer(int* out, int device, int peer) { GIVE(out, 1, "%d %d", device, peer); }

@@ -19,6 +19,8 @@ from linkprobe.schemas.vocabulary import Collective, LinkType, Origin, gpu_id
 
 BOUNCE_BYTES = 256 * 2**20
 TRAP = 'extern "C" __global__ void trap() { __trap(); }'
+FLIP = 'extern "C" __global__ void flip(unsigned char* byte) { *byte ^= 1; }'
+FLIPPED_OFFSET = 12_345_678
 
 
 def address(ordinal):
@@ -32,6 +34,9 @@ class OneCard:
     through_host: tuple = ()
     do_nothing: tuple = ()
     trap: tuple = ()
+    # One copy of this direction gets one wrong bit, so many seconds in. None stands for the host.
+    spoilt: tuple = ()
+    spoilt_after_seconds: float = 0
     # GPUs, as numbers, whose rank is killed in a collective, never joins, or gets no result.
     killed: tuple = ()
     absent: tuple = ()
@@ -129,6 +134,19 @@ def wrapped_api(cupy, card):
             if card.stages_itself or card.through_host:
                 held["bounce"] = real.hostAlloc(BOUNCE_BYTES, 3)
             held["trap"] = cupy.RawModule(code=TRAP).get_function("trap")
+            held["flip"] = cupy.RawModule(code=FLIP).get_function("flip")
+            held["due"] = time.monotonic() + card.spoilt_after_seconds
+
+    def spoil(pair, dst, size, stream):
+        # Only the soak's load makes copies of 128 MiB or more by then.
+        if pair == card.spoilt and size >= 128 * 2**20 and time.monotonic() > held["due"]:
+            held["due"] = float("inf")
+            byte = cupy.uint64(dst + FLIPPED_OFFSET)
+            held["flip"]((1,), (1,), (byte,), stream=SimpleNamespace(ptr=stream))
+
+    def copy(dst, src, size, kind, stream):
+        real.memcpyAsync(dst, src, size, kind, stream)
+        spoil((current[0], None), dst, size, stream)
 
     def enable(peer):
         assert (current[0], peer) not in enabled, "peer access was enabled twice"
@@ -143,7 +161,9 @@ def wrapped_api(cupy, card):
             real.memcpyAsync(dst, held["bounce"], size, real.memcpyHostToDevice, stream)
         elif pair not in card.do_nothing:
             real.memcpyPeerAsync(dst, 0, src, 0, size, stream)
+            spoil(pair, dst, size, stream)
 
+    api.memcpyAsync = copy if card.spoilt else real.memcpyAsync
     api.getDeviceCount = lambda: card.count
     api.deviceGetPCIBusId = address
     api.getDeviceProperties = lambda ordinal: real.getDeviceProperties(0)

@@ -39,7 +39,6 @@ CALLS = {
     "malloc": ((LARGE,), "hipMalloc", (), MEMORY),
     "free": ((MEMORY,), "hipFree", (), None),
     "freeHost": ((MEMORY,), "hipHostFree", (), None),
-    "memset": ((MEMORY, 7, LARGE), "hipMemset", (), None),
     "memsetAsync": ((MEMORY, 7, LARGE, STREAM), "hipMemsetAsync", (), None),
     "memcpyAsync": ((MEMORY, OTHER, LARGE, 4, STREAM), "hipMemcpyAsync", (), None),
     "memcpyPeerAsync": ((MEMORY, 1, OTHER, 2, LARGE, STREAM), "hipMemcpyPeerAsync", (), None),
@@ -123,9 +122,18 @@ def test_a_call_reaches_c_with_its_arguments_in_order(library, supplier, name):
         getattr(supplier.api, name)(*arguments)
 
 
+def test_an_event_that_is_not_ready_is_no_error(library, supplier):
+    assert supplier.api.eventQuery(EVENT) == 0
+    assert library.take_calls() == [f"hipEventQuery({EVENT})"]
+    library.fail("hipEventQuery", 600)
+    assert supplier.api.eventQuery(EVENT) == 600
+
+
 def test_every_call_that_the_runtime_makes_is_supplied_and_tested(supplier):
     made = set(re.findall(r"api\.(\w+)", inspect.getsource(gpu_runtime) + inspect.getsource(dialects)))
-    assert made <= vars(supplier.api).keys() == {*CALLS, "hostAlloc", "is_hip", "CUDARuntimeError"}
+    assert (
+        made <= vars(supplier.api).keys() == {*CALLS, "hostAlloc", "eventQuery", "is_hip", "CUDARuntimeError"}
+    )
 
 
 def test_a_kernel_is_compiled_once_for_each_architecture(library, supplier):

@@ -117,7 +117,7 @@ def test_an_absent_nullable_column_is_null(folder):
 @pytest.mark.parametrize("damage", ["missing", "truncated", "empty", "foreign"])
 def test_a_damaged_table_is_named(cli, tmp_path, name, damage):
     folder = tmp_path / "with-every-table"
-    write_capture(simulated("nvlink-pair-2", quick=True, suites=tuple(Suite)), folder)
+    write_capture(simulated("nvlink-pair-2", quick=True, suites=tuple(Suite), soak_seconds=3), folder)
     file = folder / f"{name}.parquet"
     if damage == "missing":
         file.unlink()
@@ -145,7 +145,7 @@ def test_a_damaged_table_is_named(cli, tmp_path, name, damage):
         ("devices", "id", "card", "not of the form gpuN"),
         ("run", "labels", "[1]", "not a JSON object"),
         ("run", "seed", "seven", "string in column 'seed'"),
-        ("run", "format_version", 2, "Upgrade linkprobe"),
+        ("run", "format_version", 3, "Upgrade linkprobe"),
         ("run", "format_version", 0, "older than any"),
     ],
 )

@@ -77,6 +77,9 @@ def _hit(evidence: Evidence, pair: Pair, rows: list[Check], retried: set[Pair]) 
         sequel = "" if evidence.imported else " twice, the second time in a fresh process"
     else:
         sequel = " once, and worked when tried again" if recovered else " once, and was not tried again"
+    soak = evidence.soak
+    if soak and soak.has_round(last.round):  # it is there to find what seldom happens
+        sequel, recovered = f"{sequel}, at {soak.moment(soak.place_of(last.round))}", False
     return Hit(
         rule=RULE,
         severity=Severity.NOTE if recovered else Severity.CRITICAL,
@@ -90,7 +93,7 @@ def _hit(evidence: Evidence, pair: Pair, rows: list[Check], retried: set[Pair]) 
 
 RULE = Rule(
     "copy-failed",
-    fires="A copy failed or hung twice. Once is a note.",
+    fires="A copy failed or hung twice. Once is a note, or in a soak a suspected fault.",
     blind_spot="Which copy is at fault, when only a test that loads many links fails.",
     stage=Stage.FAILED_COPY,
     explains=Effect.BREAKAGE | Effect.DETOUR | Effect.SLOWNESS,

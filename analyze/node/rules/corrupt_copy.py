@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from linkprobe.analyze.blame.advice import NO_PEER_COPIES, Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
 from linkprobe.analyze.model.machine import WRONG_DATA
 from linkprobe.analyze.model.parts import FABRIC, WHOLE_MACHINE, Medium, Pair
+from linkprobe.analyze.model.soak import Soak
 from linkprobe.analyze.model.wording import direction, group_name, listed, quoted, sized_method_name
 from linkprobe.analyze.node.evidence import Evidence, cells_of
 from linkprobe.analyze.node.rules.groups import culprits, trials_text
 from linkprobe.analyze.node.rules.guesses import unverified_geforce
 from linkprobe.analyze.node.rules.hits import Gap, Observation
+from linkprobe.analyze.node.rules.in_time import company
 from linkprobe.schemas.tables import Check
 from linkprobe.schemas.text import counted
-from linkprobe.schemas.units import format_size
-from linkprobe.schemas.vocabulary import MACHINE, Fact, Operation, Outcome
+from linkprobe.schemas.units import format_size, format_volume
+from linkprobe.schemas.vocabulary import MACHINE, Fact, Load, Operation, Outcome, is_gpu
 
 CORRUPT_OVER_PCIE = Advice(
     (
@@ -65,6 +69,10 @@ def check(evidence: Evidence) -> Iterator[Observation]:
         untouched = all(row.outcome is Outcome.UNTOUCHED for row in rows)
         brief = "copies report success and move nothing" if untouched else "copies deliver wrong data"
         text = _describe(pair, rows, untouched)
+        soak = evidence.soak
+        if soak and (soaked := [row for row in rows if soak.has_round(row.round)]):
+            when, text = _describe_soak(soak, pair, soaked)
+            brief += f" in {when}"
         for cell in cells_of(rows):
             yield Hit(
                 rule=RULE,
@@ -109,6 +117,19 @@ def _describe(pair: Pair, rows: list[Check], untouched: bool) -> str:
         when = f"round {first.round + 1} ({sized_method_name(first)})"
         text += f" In {when} {count}, from offset {first.first_offset}."
     return text
+
+
+def _describe_soak(soak: Soak, pair: Pair, rows: list[Check]) -> tuple[str, str]:
+    """When it happened, and the evidence."""
+    bad = np.zeros(soak.rounds, bool)
+    bad[[soak.place_of(row.round) for row in rows]] = True
+    when, sentences, _ = company(soak, bad, filter(is_gpu, pair))
+    wrong, verified = sum(row.wrong_bytes or 0 for row in rows), format_volume(soak.verified_bytes[pair])
+    count = f"{wrong:,} wrong byte{'s' * (wrong > 1)}" if wrong else "wrong bytes"
+    text = f"{direction(pair)} delivered {count} in {verified}, in {soak.extent(bad)}.{sentences}"
+    if not all(map(is_gpu, pair)) and all(row.load is Load.SOAK for row in rows):
+        text += " Those copies went to the host and back, so either way may be at fault."
+    return when, text
 
 
 def advice_on_corruption(medium: Medium) -> Advice:

@@ -14,6 +14,7 @@ from linkprobe.analyze.model.hardware import Query
 from linkprobe.analyze.model.parts import Part, PartKind
 from linkprobe.analyze.model.wording import listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
+from linkprobe.analyze.node.rules.in_time import company
 from linkprobe.analyze.node.rules.lost import answering
 from linkprobe.analyze.node.rules.pcie_state import part_below
 from linkprobe.schemas.vocabulary import Fact, Phase
@@ -92,13 +93,14 @@ def check_counts(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
                 if rise := counts.rise(subject, fact):
                     where = _on_links(counts.rise_by_link(subject, fact))
                     text = f"{facts[fact]} rose by {rise:.0f}{where} during the capture"
+                    when = _when(evidence, subject, fact)
                     yield Hit(
                         rule=rule,
                         severity=Severity.WARNING
                         if rise >= _too_many(evidence, subject, fact)
                         else Severity.NOTE,
                         brief=text,
-                        detail=f"Its count of {text}, and is now {total:.0f}.",
+                        detail=f"Its count of {text}, and is now {total:.0f}.{when}",
                         part=_part(evidence, subject, advice),
                         advice=advice,
                     )
@@ -112,11 +114,24 @@ def check_counts(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
         yield from _large_totals(rule, evidence, large, advice)
 
 
+def _when(evidence: Evidence, subject: str, fact: Fact) -> str:
+    soak, kept = evidence.soak, Fact.LINK_ERRORS if fact in _LINK_KINDS else fact
+    if not (soak and (rose := soak.rises(subject, kept) > 0).any()):
+        return ""
+    _, sentences, warm = company(soak, rose, [subject])
+    return f" They came in {soak.extent(rose)}.{sentences if warm else ''}"
+
+
 def _too_many(evidence: Evidence, subject: str, fact: Fact) -> float:
     gpu = evidence.devices.get(subject)
     if fact is Fact.LINK_CRC_ERRORS and not _NVLINK_5.fullmatch((gpu and gpu.architecture) or ""):
         return _CRC_ERRORS_A_SECOND * max(evidence.capture.run.duration_seconds or 0, 1)
-    return 1 if fact is Fact.LINK_RECOVERIES else _TOO_MANY_ERRORS
+    return 1 if fact is Fact.LINK_RECOVERIES else allowed_for_its_length(evidence, _TOO_MANY_ERRORS)
+
+
+def allowed_for_its_length(evidence: Evidence, count: float) -> float:
+    """Stray errors add up over a soak, so a limit on them holds for each ten minutes of it."""
+    return count * max(1, (evidence.soak.seconds if evidence.soak else 0) / 600)
 
 
 def stands_out(total: float, others: Sequence[float]) -> bool:

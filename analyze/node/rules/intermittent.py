@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from linkprobe.analyze.blame.advice import Advice
+from linkprobe.analyze.blame.advice import FLAKY_LINK, FLAKY_PCIE, Advice
 from linkprobe.analyze.blame.rule import Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
-from linkprobe.analyze.model.hardware import Query
 from linkprobe.analyze.model.method import shows_rate
 from linkprobe.analyze.model.parts import FABRIC, Medium, pairs_of, unit_of
 from linkprobe.analyze.model.wording import direction, listed, rate_text, sized_method_name
@@ -17,6 +16,7 @@ from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.result import JudgedCurve
 from linkprobe.analyze.node.rules.groups import bus_reading, library
 from linkprobe.analyze.node.rules.hits import Gap, Observation, hit_on, rate_of
+from linkprobe.analyze.node.rules.in_time import check_soak
 from linkprobe.analyze.node.siblings import Figure
 from linkprobe.analyze.stats.estimate import Dip
 from linkprobe.analyze.stats.shortfall import Shortfall
@@ -32,18 +32,6 @@ _FEWEST_LINKS_TO_TELL = 4
 
 _APART = "If the runs are from several machines, import each by itself."
 
-FLAKY_LINK = Advice(
-    ("a marginal link that retrains or retransmits", "a badly seated module or bridge", "heat"),
-    Query.LINK_ERRORS,
-)
-FLAKY_PCIE = Advice(
-    (
-        "a marginal riser, cable or slot",
-        "a PCIe link that drops its speed to save power",
-        "a load on the host",
-    ),
-    "sudo dmesg -T | grep -i aer",
-)
 MIXED_RUNS = Advice(
     (
         "the runs are from different machines",
@@ -69,6 +57,11 @@ def check(evidence: Evidence) -> Iterator[Observation]:
         yield from map(_runs_disagree, dipped)
         yield from _collectives_disagree(evidence)
         return
+    if evidence.soak:  # its many rounds say more than the few before it
+        hits = list(check_soak(RULE, evidence, evidence.soak))
+        yield from hits
+        failed = {hit.pair for hit in hits if hit.fails}
+        dipped = [figure for figure in dipped if figure.connection.pair not in failed]
     stalled = _stalled_rounds(figures) if dipped else set()
     for figure in dipped:
         if bad := [dip for dip in _bad_rounds(figure) if dip.round not in stalled]:
@@ -159,7 +152,8 @@ RULE = Rule(
     "intermittent",
     fires=(
         "A link runs at under a third of its own best rate in some rounds. One such round on a path through "
-        "PCIe, or a tool's runs that differ by over 42%, make it a suspected fault."
+        "PCIe, or a tool's runs that differ by over 42%, make it a suspected fault. In a soak, a smaller "
+        "loss counts if it keeps coming, and so does a link that is down or narrow for a while."
     ),
     blind_spot="A fault too rare to strike during a capture, and a round in which most links were slow.",
     stage=Stage.INTERMITTENT,

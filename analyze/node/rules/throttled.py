@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import compress
 from statistics import median_high
+
+import numpy as np
 
 from linkprobe.analyze.blame.advice import Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query, is_desktop_card
 from linkprobe.analyze.model.parts import Part, PartKind
+from linkprobe.analyze.model.soak import Soak
 from linkprobe.analyze.model.wording import quoted
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.hits import Gap, Observation
@@ -46,6 +50,8 @@ def check(evidence: Evidence) -> Iterator[Observation]:
         yield Gap("clocks can be compared only under load", partial=True)
     gpus = answering(evidence)
     yield from _held_down_unmeasured(evidence, gpus)
+    if evidence.soak:
+        yield from _in_the_soak(evidence, evidence.soak, gpus)
     for fact, name, unit, phases in _READINGS:
         values = {gpu.id: value for gpu in gpus if (value := evidence.number(gpu.id, fact, *phases))}
         for gpu_id, value in values.items():
@@ -87,6 +93,42 @@ def _held_down_unmeasured(evidence: Evidence, gpus: list[Device]) -> Iterator[Hi
             )
 
 
+def _in_the_soak(evidence: Evidence, soak: Soak, gpus: list[Device]) -> Iterator[Hit]:
+    """A power cap is what --heat should meet. Slowing a little for warmth is a note."""
+    clocks = {gpu.id: soak.reading(gpu.id, Fact.CLOCK_MHZ) for gpu in gpus}
+    for gpu in gpus:
+        reasons = soak.texts(gpu.id, Fact.THROTTLE_REASONS)
+        held = np.array([bool(_DISTRESS_IN_A_JOB.search(text)) for text in reasons]) & ~np.isnan(
+            clocks[gpu.id]
+        )
+        if not held.any():
+            continue
+        clock, top = float(np.median(clocks[gpu.id][held])), evidence.number(gpu.id, Fact.MAX_CLOCK_MHZ) or 0
+        others = [
+            float(np.median(theirs))
+            for other in gpus
+            if other is not gpu and other.model == gpu.model
+            if len(theirs := clocks[other.id][held & ~np.isnan(clocks[other.id])])
+        ]
+        usual = median_high(others or [0])
+        low = clock < max(usual * (1 - _MARGIN), top * (1 - evidence.margins.gross) * (1 - _MARGIN))
+        named = {word.strip() for text in compress(reasons, held) for word in text.split(",")} - {""}
+        text = f"Its clock was held at {clock:.0f} MHz" + (
+            f", against its siblings' {usual:.0f}," if usual else ""
+        )
+        text += f" in {soak.extent(held)}. The driver's reason: {quoted(', '.join(sorted(named)))}."
+        if (celsius := np.fmax.reduce(soak.reading(gpu.id, Fact.TEMPERATURE_CELSIUS))) > 0:
+            text += f" It reached {celsius:.0f} C."
+        lasting = held.sum() >= max(2, soak.rounds // 50)
+        yield Hit(
+            rule=RULE,
+            severity=Severity.WARNING if low and lasting else Severity.NOTE,
+            brief=f"clock held at {clock:.0f} MHz in {soak.extent(held)}",
+            detail=text,
+            part=Part(PartKind.GPU, (gpu.id,)),
+        )
+
+
 def _reasons(evidence: Evidence, gpu: Device, phase: Phase = Phase.LOAD) -> str:
     given = ",".join(evidence.texts(gpu.id, Fact.THROTTLE_REASONS, phase)).split(",")
     return quoted(", ".join(sorted({reason.strip() for reason in given} - {"", "unspecified"})))
@@ -115,7 +157,7 @@ RULE = Rule(
         "A GPU's power limit or clock is 15% below its siblings', or heat or a power brake holds its clock "
         "far below the maximum. A low clock is only a note if the driver gives no reason."
     ),
-    blind_spot="GPUs that are all capped alike, and throttling that needs a compute load.",
+    blind_spot="GPUs that are all capped alike, and without `--heat`, throttling that needs a compute load.",
     stage=Stage.THROTTLED,
     explains=Effect.SLOWNESS,
     advice=THROTTLED,

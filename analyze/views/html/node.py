@@ -23,6 +23,7 @@ from linkprobe.analyze.views.html.drawing import draw_machine
 from linkprobe.analyze.views.html.matrix import Workbook, host_workbook, peer_workbook
 from linkprobe.analyze.views.html.network import draw_network
 from linkprobe.analyze.views.html.page import render_page, with_arrows
+from linkprobe.analyze.views.html.soak import soak_data
 from linkprobe.analyze.views.html.squares import Square, Squares, full_bar
 from linkprobe.analyze.views.html.timeline import timeline_of
 from linkprobe.analyze.views.topology import port_table, topology_matrices
@@ -47,13 +48,15 @@ def render_report(analysis: Analysis) -> str:
         for row in classes
     ]
     data["collectives"] = list(map(chart_data, analysis.collectives))
+    data["soak"] = soak = soak_data(capture)
     return render_page(
         "node.html",
         analysis,
         styles=("drawing.css", "sheets.css", "matrix.css", "gauges.css"),
-        scripts=("detail.js", "classes.js", "explorer.js", "collectives.js"),
+        scripts=("detail.js", "classes.js", "explorer.js", "collectives.js", "soak.js"),
         data=data,
-        charts=bool(workbooks or analysis.collectives),
+        charts=bool(workbooks or analysis.collectives or soak),
+        soak_charts=soak["charts"] if soak else (),
         library=library_of(Machine(capture)),
         LEVEL_NAMES=LEVEL_NAMES,
         analysis=analysis,

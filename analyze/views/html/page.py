@@ -19,7 +19,7 @@ from linkprobe.analyze.model.wording import format_rate, format_share
 from linkprobe.analyze.views import headings
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.text import counted, printable
-from linkprobe.schemas.units import format_size
+from linkprobe.schemas.units import format_size, format_volume
 from linkprobe.schemas.version import VERSION
 
 _PACKAGE = "linkprobe.analyze.views.html"
@@ -84,6 +84,7 @@ def _environment() -> jinja2.Environment:
         rate=format_rate,
         share=format_share,
         size=format_size,
+        volume=format_volume,
         sentence=lambda text: text[:1].upper() + text[1:],
     )
     environment.globals.update(

@@ -20,6 +20,7 @@ from linkprobe.analyze.views.terminal.figures import Detail, print_figures
 from linkprobe.analyze.views.terminal.jobs import print_collectives, print_placement
 from linkprobe.analyze.views.terminal.matrix import MatrixPrinter
 from linkprobe.analyze.views.terminal.sections import print_alerts, print_heading, print_list, print_summary
+from linkprobe.analyze.views.terminal.soak import print_soak
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import Origin
 
@@ -36,7 +37,7 @@ def print_report(console: Console, analysis: Analysis) -> None:
     matrices = group_matrices(analysis.estimates)
     groups = link_groups(analysis, matrices)
     matrix = lines_of(console, MatrixPrinter(analysis, matrices, groups).print)
-    collectives = lines_of(console, print_collectives, analysis)
+    collectives = lines_of(console, print_collectives, analysis) + lines_of(console, print_soak, analysis)
     ending = lines_of(console, _print_ending, analysis)
 
     def report(without: Collection[Detail]) -> list[Text]:

@@ -187,6 +187,9 @@ class KfdDriver:
             readings |= {
                 fact: (read_int(monitor / name) or 0) / 1e6 or None for fact, name in sensors.items()
             }
+            microwatts = read_int(monitor / "power1_input") or read_int(monitor / "power1_average")
+            readings[Fact.POWER_WATTS] = (microwatts or 0) / 1e6 or None
+            readings[Fact.TEMPERATURE_CELSIUS] = (read_int(monitor / "temp2_input") or 0) / 1e3 or None
         return readings
 
     def health(self, gpu: Device) -> Readings:

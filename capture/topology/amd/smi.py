@@ -232,6 +232,8 @@ class AmdSmiDriver:
             Fact.MAX_CLOCK_MHZ: core.get("max_clk") or None,
             Fact.MEMORY_CLOCK_MHZ: memory.get("clk") or None,
             Fact.POWER_LIMIT_WATTS: microwatts / 1e6 if microwatts else None,
+            Fact.POWER_WATTS: now.get("current_socket_power") or now.get("average_socket_power") or None,
+            Fact.TEMPERATURE_CELSIUS: now.get("temperature_hotspot") or None,
             Fact.THROTTLE_REASONS: throttle_reasons(earlier, now),
         }
 

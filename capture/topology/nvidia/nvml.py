@@ -42,6 +42,7 @@ _P2P_REFUSALS = {
 
 _C2C_COUNT_FIELD, _C2C_STATUS_FIELD, _C2C_SPEED_FIELD = 170, 171, 172
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
+_DIE_SENSOR = 0
 _ECC_CORRECTED, _ECC_UNCORRECTED, _SINCE_DRIVER_LOAD = 0, 1, 0
 _NUMA_MASK_WORDS, _NUMA_SCOPE = 4, 0
 _CONFIDENTIAL_SETTINGS_VERSION = 0x1000014
@@ -216,7 +217,7 @@ class NvmlDriver:
 
     def link_and_clocks(self, gpu: Device) -> Readings:
         ask, handle = self._nvml.ask, self._handles[gpu.id]
-        milliwatts = ask("EnforcedPowerLimit", handle)
+        milliwatts, drawn = ask("EnforcedPowerLimit", handle), ask("PowerUsage", handle)
         reasons = ask("CurrentClocksEventReasons", handle)
         if reasons is None:  # its name before driver 535
             reasons = ask("CurrentClocksThrottleReasons", handle)
@@ -228,6 +229,8 @@ class NvmlDriver:
             Fact.MAX_CLOCK_MHZ: ask("MaxClockInfo", handle, _SM_CLOCK) or None,
             Fact.MEMORY_CLOCK_MHZ: ask("ClockInfo", handle, _MEMORY_CLOCK) or None,
             Fact.POWER_LIMIT_WATTS: milliwatts / 1000 if milliwatts else None,
+            Fact.POWER_WATTS: drawn / 1000 if drawn else None,
+            Fact.TEMPERATURE_CELSIUS: ask("Temperature", handle, _DIE_SENSOR) or None,
             Fact.THROTTLE_REASONS: None if reasons is None else named,
         }
 

@@ -29,7 +29,7 @@ def command(
     """Measure this node, and write the raw timings to a folder."""
     measuring = Measuring(**options)
     folder = output_folder(output)
-    return _conclude(measuring.run(folder), folder)
+    return _conclude(measuring.run(folder, keeps_timings=options["soak"] is None), folder)
 
 
 def _conclude(capture: Capture, folder: Path) -> int:
@@ -44,5 +44,7 @@ def _conclude(capture: Capture, folder: Path) -> int:
     written = counted(capture.timings, f"{capture.run.origin} timing")
     if "passive" in capture.run.settings:
         written = f"a passive capture ({capture.run.origin})"
+    elif "soak" in capture.run.settings:
+        written = f"a soak ({capture.run.origin})"
     print(printable(f"Wrote {written} to {folder}. For the verdict: linkprobe analyze {folder}"))
     return 1 if faults else NothingToMeasure.exit_code if gaps else 0

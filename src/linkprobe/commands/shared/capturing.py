@@ -46,6 +46,11 @@ TimeoutOption = Annotated[
     str | None,
     typer.Option("--timeout", metavar="TIME", help="Stop and keep a partial capture. Default: 10m."),
 ]
+SoakOption = Annotated[
+    str | None,
+    typer.Option("--soak", metavar="TIME", help="Then keep all links loaded this long, checking every copy."),
+]
+HeatOption = Annotated[bool, typer.Option("--heat", help="Heat the GPUs with a compute kernel in the soak.")]
 IncludeBusyOption = Annotated[bool, typer.Option("--include-busy", help="Measure GPUs that jobs hold too.")]
 PassiveOption = Annotated[
     bool, typer.Option("--passive", help="Copy nothing: read only the topology, state, kernel log and cards.")
@@ -88,6 +93,8 @@ class Measuring:
         quick: QuickOption = False,
         budget: BudgetOption = None,
         timeout: TimeoutOption = None,
+        soak: SoakOption = None,
+        heat: HeatOption = False,
         include_busy: IncludeBusyOption = False,
         passive: PassiveOption = False,
         since: SinceOption = None,
@@ -106,8 +113,9 @@ class Measuring:
             rounds=rounds,
             quick=quick,
             budget_seconds=read_option("--budget", budget, parse_duration),
-            timeout_seconds=read_option("--timeout", timeout, parse_duration)
-            or CaptureOptions.timeout_seconds,
+            timeout_seconds=read_option("--timeout", timeout, parse_duration),
+            soak_seconds=read_option("--soak", soak, parse_duration),
+            heat=heat,
             include_busy=include_busy,
             passive=passive,
             since_seconds=read_option("--since", since, parse_duration) or CaptureOptions.since_seconds,
@@ -117,7 +125,9 @@ class Measuring:
         )
         self._backend = choose_backend(simulate, fault, self._options.seed)
 
-    def run(self, folder: Path | None, needed_after: Sequence[str] = ()) -> Capture:
+    def run(
+        self, folder: Path | None, needed_after: Sequence[str] = (), *, keeps_timings: bool = True
+    ) -> Capture:
         """With a progress bar, and with the time counted from the start of the command."""
         from linkprobe.capture.sweep.handle import started_early
 
@@ -136,6 +146,7 @@ class Measuring:
                     start_worker=start_worker,
                     started=started,
                     needed_after=needed_after,
+                    keeps_timings=keeps_timings,
                 )
 
     def unmeasured(self, error: BaseException) -> Capture:

@@ -1,0 +1,187 @@
+"""The soak's half of `intermittent`: rounds in which a link was below its own level, or was down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from linkprobe.analyze.blame.advice import FLAKY_LINK, FLAKY_PCIE, HOT_LINK
+from linkprobe.analyze.blame.rule import Hit, Rule
+from linkprobe.analyze.model.alert import Severity
+from linkprobe.analyze.model.parts import FABRIC, Medium, Part, PartKind, in_order, unit_of
+from linkprobe.analyze.model.soak import Flags, Soak
+from linkprobe.analyze.model.wording import direction, listed, rate_text, sized_method_name
+from linkprobe.analyze.node.evidence import Evidence
+from linkprobe.analyze.node.rules.pcie_state import uses_pcie
+from linkprobe.analyze.stats.shortfall import Shortfall
+from linkprobe.schemas.tables import Cell
+from linkprobe.schemas.vocabulary import Fact, Load, is_gpu
+
+# With fewer links than this, one bad GPU is most of them.
+_FEWEST_LINKS_TO_TELL = 4
+
+_COUNTER_NAMES = {
+    Fact.LINK_ERRORS: "link errors",
+    Fact.PCIE_REPLAYS: "PCIe replays",
+    Fact.PCIE_ERRORS: "PCIe errors",
+}
+
+
+class _Test(NamedTuple):
+    """A round is bad below this share of the link's level, and it takes so many to make a fault.
+
+    The count grows with the rounds, or a longer soak would raise more false alarms.
+    """
+
+    share: float
+    fewest: int
+    share_of_rounds: float
+
+
+# The deeper loss first. Other work on the host can slow a copy that crosses it, and not one that does not.
+_DIRECT = (_Test(1 / 3, 1, 0.002), _Test(0.85, 3, 0.02))
+_THROUGH_PCIE = (_Test(1 / 3, 2, 0.01), _Test(0.7, 3, 0.04))
+# Links that are loaded together share engines and uplinks, and not always alike.
+_LOADED = (_Test(0.5, 3, 0.04),)
+
+
+def check_soak(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
+    cells = [cell for cell in soak.rates if (cell.src, cell.dst) not in evidence.corrupted]
+    shares = {
+        cell: np.where(
+            soak.beside_job(_disturbers(evidence, cell)), np.nan, soak.rates[cell] / soak.level(cell)
+        )
+        for cell in cells
+    }
+    slow = {cell: shares[cell] < _tests(evidence, cell)[-1].share for cell in cells}
+    # A job on a GPU that was left out may share an uplink with those that were not.
+    crowded = _bad_for_most(evidence, slow, soak.rounds) | soak.beside_job(evidence.devices)
+    for cell in cells:
+        tests = _tests(evidence, cell)
+        bad = [shares[cell] < test.share for test in tests]
+        enough = [
+            flags
+            for test, flags in zip(tests, bad, strict=True)
+            if flags.sum() >= max(test.fewest, test.share_of_rounds * soak.rounds)
+        ]
+        if enough:
+            yield _slow_hit(rule, evidence, soak, cell, enough[-1], Severity.WARNING, crowded)
+        elif cell.load is Load.ALONE and (bad[0] & ~crowded).any():
+            yield _slow_hit(rule, evidence, soak, cell, bad[0], Severity.NOTE, crowded)
+    yield from _lost_links(rule, evidence, soak)
+    yield from _retrained(rule, evidence, soak)
+
+
+def _tests(evidence: Evidence, cell: Cell) -> tuple[_Test, ...]:
+    if cell.load is Load.SOAK:
+        return _LOADED
+    return _DIRECT if evidence.medium_of((cell.src, cell.dst)) in FABRIC else _THROUGH_PCIE
+
+
+def _disturbers(evidence: Evidence, cell: Cell) -> Iterable[str]:
+    """The GPUs on which a job could slow it."""
+    apart = cell.load is Load.ALONE and evidence.medium_of((cell.src, cell.dst)) in FABRIC
+    return (cell.src, cell.dst) if apart else (gpu.id for gpu in evidence.gpus)
+
+
+def _bad_for_most(evidence: Evidence, slow: dict[Cell, Flags], rounds: int) -> Flags:
+    """The rounds in which the host may be to blame: most host links were slow, or too few can tell."""
+    links: dict[object, Flags] = {}
+    for cell, flags in slow.items():
+        if cell.load is Load.ALONE and evidence.medium_of(pair := (cell.src, cell.dst)) is Medium.HOST:
+            links[unit_of(pair)] = links.get(unit_of(pair), flags) | flags
+    if len(links) < _FEWEST_LINKS_TO_TELL:
+        return np.ones(rounds, bool)
+    return np.asarray(np.mean(list(links.values()), axis=0) > 0.5)
+
+
+def _slow_hit(
+    rule: Rule, evidence: Evidence, soak: Soak, cell: Cell, bad: Flags, severity: Severity, crowded: Flags
+) -> Hit:
+    pair, level = (cell.src, cell.dst), soak.level(cell)
+    medium, rate = evidence.medium_of(pair), float(np.median(soak.rates[cell][bad]))
+    gpus = list(filter(is_gpu, pair))
+    brief, sentences, warm = company(soak, bad, gpus)
+    alone_in_it = cell.load is Load.ALONE and 2 * (bad & ~crowded).sum() > bad.sum()
+    settled = severity is Severity.NOTE or medium in FABRIC or warm or alone_in_it
+    return Hit(
+        rule=rule,
+        severity=severity,
+        brief=f"bad in {brief}",
+        detail=f"{direction(pair)} ran at {rate_text(rate)} in {soak.extent(bad)}, against "
+        f"{rate_text(level)} when it is well ({sized_method_name(cell)}).{sentences}",
+        pair=pair,
+        medium=medium,
+        cell=cell,
+        rate=rate,
+        share=rate / level,
+        certainty=Shortfall(bool(settled), None if settled else 1),
+        advice=HOT_LINK if warm else FLAKY_LINK if medium in FABRIC else FLAKY_PCIE,
+    )
+
+
+def company(soak: Soak, bad: Flags, gpus: Iterable[str]) -> tuple[str, str, bool]:
+    """When the bad rounds were, sentences on what went with them, and whether that was heat."""
+    gpus = list(gpus)
+    brief, sentences = soak.extent(bad), ""
+    if warm := soak.warm_when(bad, gpus):
+        brief += f", only above {warm.above_celsius:.0f} C"
+        sentences += f" It follows the temperature: {warm.gpu} was above {warm.above_celsius:.0f} C in each."
+    # A counter is read before a round's lone copies, so their errors show in the next.
+    near = bad | np.append(False, bad[:-1])
+    counts = [
+        f"{rises[near].sum():,.0f} {name} on {gpu}"
+        for gpu in gpus
+        for fact, name in _COUNTER_NAMES.items()
+        if (rises := soak.rises(gpu, fact))[near].sum() > rises[~near].sum()
+    ]
+    if counts:
+        sentences += f" The driver counted {listed(counts)} then."
+    return brief, sentences, warm is not None
+
+
+def _lost_links(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
+    """Links that are still down at the end are `link-degraded`."""
+    dropped = {}
+    for gpu in evidence.gpus:
+        counts, last = soak.reading(gpu.id, Fact.LINKS_UP), evidence.number(gpu.id, Fact.LINKS_UP)
+        if last and (counts < last).any():
+            dropped[gpu.id] = counts < last, f"as few as {np.nanmin(counts):.0f} of {last:.0f} links up"
+    ends = in_order(dropped)
+    wired = len(ends) == 2 and (link := evidence.links[ends]).link_count and not link.switched
+    for name, (bad, count) in dropped.items():
+        brief, sentences, warm = company(soak, bad, [name])
+        yield Hit(
+            rule=rule,
+            severity=Severity.WARNING,
+            brief=f"links down in {brief}",
+            detail=f"{name} had {count} in {soak.extent(bad)}.{sentences}",
+            part=Part(PartKind.LINK, ends) if wired else Part(PartKind.FABRIC_PORT, (name,)),
+            advice=HOT_LINK if warm else FLAKY_LINK,
+        )
+
+
+def _retrained(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
+    """Only of links that were loaded, since an idle one drops its speed by design."""
+    loaded = {cell.src for cell in soak.rates if cell.load is Load.SOAK and not is_gpu(cell.dst)}
+    for gpu in (gpu for gpu in evidence.gpus if gpu.id in loaded and uses_pcie(gpu)):
+        best = evidence.trained(gpu.id)
+        for fact, full, form in (
+            (Fact.PCIE_WIDTH, best.width, "x{:.0f} of x{}"),
+            (Fact.PCIE_GENERATION, best.generation, "generation {:.0f} of {}"),
+        ):
+            values = soak.reading(gpu.id, fact)
+            if full and (bad := values < full).any():
+                brief, sentences, warm = company(soak, bad, [gpu.id])
+                trained = form.format(np.nanmin(values), full)
+                yield Hit(
+                    rule=rule,
+                    # One reading may have caught the link between two speeds.
+                    severity=Severity.WARNING if bad.sum() > max(1, soak.rounds // 100) else Severity.NOTE,
+                    brief=f"trained at {trained} in {brief}",
+                    detail=f"Under load, its PCIe link fell to {trained} in {soak.extent(bad)}.{sentences}",
+                    part=Part(PartKind.HOST_LINK, (gpu.id,)),
+                    advice=HOT_LINK if warm else FLAKY_PCIE,
+                )

@@ -1,0 +1,219 @@
+import json
+from dataclasses import replace
+from math import log
+
+import jsonschema
+import pytest
+
+from linkprobe.analyze.node.judge import analyze
+from linkprobe.analyze.views.json import render_json
+from linkprobe.schemas.capture import to_records, to_table
+from linkprobe.schemas.tables import Check, Reading, Sample
+from linkprobe.schemas.vocabulary import Fact, Load, Outcome, Phase
+from tests.support import ROOT, simulated
+
+FIRST = 3  # the rounds before it are those of --quick
+
+
+def soak(*faults, machine="gb200-4", **options):
+    return simulated(machine, *faults, quick=True, soak_seconds=300, **options)
+
+
+def found(capture):
+    return [(alert.rule, alert.severity, alert.gpus, alert.pairs[:2]) for alert in analyze(capture).alerts]
+
+
+def slowed(capture, factor, rounds, chosen, loads=tuple(Load)):
+    def slow(row):
+        hit = row.round - FIRST in rounds and row.load in loads and chosen((row.src, row.dst))
+        return replace(row, seconds=row.seconds / factor) if hit else row
+
+    return replace(capture, soak=to_table(Sample, map(slow, to_records(Sample, capture.soak))))
+
+
+def read(capture, subject, rounds, **values):
+    """With other readings in those rounds."""
+    rows = [
+        row
+        for row in to_records(Reading, capture.readings)
+        if not (row.subject == subject and row.name in values and row.round - FIRST in rounds)
+    ]
+    for name, value in values.items():
+        kind = "text" if isinstance(value, str) else "number"
+        rows += [Reading(round=FIRST + n, subject=subject, name=name, **{kind: value}) for n in rounds]
+    return replace(capture, readings=to_table(Reading, rows))
+
+
+@pytest.mark.parametrize("machine", ["gb200-4", "a100-bridged-4", "mi300a-4", "single-gpu"])
+def test_a_healthy_soak_passes_with_its_power_capped(machine):
+    capture = soak(machine=machine, heat=True)
+    assert "power-cap" in capture.readings["text"].to_pylist()
+    analysis = analyze(capture)
+    assert (analysis.verdict, [one.summary for one in analysis.alerts if "round" in one.summary]) == (
+        "pass",
+        [],
+    )
+
+
+@pytest.mark.parametrize("machine", ["gb200-4", "a100-bridged-4", "geforce-bridged-4"])
+def test_a_gpu_that_slows_when_hot_is_one_finding_that_says_so(machine):
+    (alert,) = (one for one in analyze(soak("hot:3:0.5", machine=machine)).alerts if one.fails)
+    assert (alert.rule, alert.gpus) == ("intermittent", ("gpu3",))
+    assert "only above 7" in alert.summary
+    assert "follows the temperature: gpu3" in alert.message
+
+
+def test_a_flaky_link_is_named_and_not_put_down_to_heat():
+    (alert,) = analyze(soak("flaky:0-1:0.1")).alerts
+    assert (alert.rule, alert.pairs[0]) == ("intermittent", ("gpu0", "gpu1"))
+    assert "of 62 rounds, from" in alert.summary
+    assert "temperature" not in alert.message
+
+
+def test_a_fault_that_begins_after_the_warming_is_not_put_down_to_heat():
+    (alert,) = analyze(slowed(soak(), 0.5, range(45, 99), ("gpu0", "gpu1").__eq__)).alerts
+    assert (alert.fails, "temperature" in alert.message) == (True, False)
+
+
+def test_rare_wrong_bytes_are_counted_and_rule_nothing_out():
+    analysis = analyze(soak("rare-corrupt:0-1:0.001"))
+    (alert,) = analysis.alerts
+    assert (alert.rule, alert.pairs) == ("corrupt-copy", (("gpu0", "gpu1"),))
+    wrong = sum(filter(None, analysis.capture.checks["wrong_bytes"].to_pylist()))
+    assert f"delivered {wrong} wrong bytes" in alert.message
+    links = {(link.src, link.dst): link for link in analysis.soak.links}
+    assert (analysis.soak.wrong_bytes, links["gpu0", "gpu1"].wrong_bytes) == (wrong, wrong)
+    assert analysis.soak.bit_error_rate_below is links["gpu0", "gpu1"].bit_error_rate_below is None
+    assert links["gpu1", "gpu0"].bit_error_rate_below
+
+
+def test_the_summary_has_the_bytes_verified_and_each_links_worst_round():
+    capture = slowed(soak(), 0.9, [20], ("gpu2", "gpu1").__eq__)
+    analysis = analyze(capture)
+    summary, moved = analysis.soak, sum(row["bytes"] * row["copies"] for row in capture.soak.to_pylist())
+    assert summary.verified_bytes == pytest.approx(moved)
+    assert summary.bit_error_rate_below == pytest.approx(log(20) / 8 / moved, rel=1e-6, abs=0)
+    alone = next(link.alone for link in summary.links if (link.src, link.dst) == ("gpu2", "gpu1"))
+    assert (alone.worst_round, alone.worst_gb_per_s / alone.typical_gb_per_s) == (
+        21,
+        pytest.approx(0.9, abs=0.02),
+    )
+    jsonschema.validate(
+        json.loads(render_json(analysis)), json.loads((ROOT / "analyze/views/schema.json").read_text())
+    )
+
+
+def test_the_figures_of_a_soak_are_those_of_the_check_before_it():
+    assert analyze(soak("hot:3:0.5")).estimates == analyze(simulated("gb200-4", quick=True)).estimates
+
+
+def on_host(pair):
+    return pair[0].startswith("host") or pair[1].startswith("host")
+
+
+@pytest.mark.parametrize(
+    ("factor", "rounds", "chosen", "verdict"),
+    [
+        (0.1, [30], ("gpu0", "gpu1").__eq__, "fail"),
+        (0.7, [30], ("gpu0", "gpu1").__eq__, "pass"),
+        (0.7, [10, 30, 50], ("gpu0", "gpu1").__eq__, "fail"),
+        (0.1, [30], ("host0", "gpu1").__eq__, "pass"),
+        (0.1, [30, 50], ("host0", "gpu1").__eq__, "fail"),
+        # Other work on the host would do this.
+        (0.1, [30], on_host, "pass"),
+        (0.5, range(30, 40), on_host, "inconclusive"),
+    ],
+)
+def test_how_many_bad_rounds_make_a_fault(factor, rounds, chosen, verdict):
+    assert analyze(slowed(soak(), factor, rounds, chosen)).verdict == verdict
+
+
+def test_a_link_that_is_slow_only_under_load_is_named():
+    capture = slowed(soak(), 0.2, range(30, 40), ("gpu0", "gpu1").__eq__, [Load.SOAK])
+    assert found(capture) == [("intermittent", "warning", (), (("gpu0", "gpu1"),))]
+
+
+def test_rounds_beside_a_job_are_not_held_against_the_links():
+    capture = slowed(soak(), 0.2, range(30, 40), lambda pair: "gpu2" in pair)
+    assert analyze(capture).verdict == "fail"
+    assert analyze(read(capture, "gpu2", range(31, 40), job=4242)).verdict == "inconclusive"
+
+
+def test_links_that_were_down_for_a_while_are_one_finding_with_their_rates():
+    capture = read(
+        slowed(soak(), 0.5, range(30, 35), lambda pair: "gpu2" in pair and not on_host(pair)),
+        "gpu2",
+        range(30, 35),
+        links_up=9,
+    )
+    (alert,) = analyze(capture).alerts
+    assert (alert.rule, alert.gpus) == ("intermittent", ("gpu2",))
+    assert "as few as 9 of 18 links up in 5 of 62 rounds" in alert.message
+
+
+def test_both_ends_of_a_wired_link_that_drops_are_one_finding():
+    capture = soak(machine="a100-bridged-4")
+    for gpu in ("gpu2", "gpu3"):
+        capture = read(capture, gpu, [30], links_up=8)
+    assert found(capture) == [("intermittent", "warning", (), (("gpu2", "gpu3"), ("gpu3", "gpu2")))]
+
+
+@pytest.mark.parametrize(("rounds", "severity"), [([30], "note"), ([30, 31, 50], "warning")])
+def test_a_pcie_link_that_trains_down_for_a_while(rounds, severity):
+    (alert,) = analyze(read(soak(machine="a100-bridged-4"), "gpu1", rounds, pcie_width=8)).alerts
+    assert (alert.severity, alert.gpus, "x8 of x16" in alert.summary) == (severity, ("gpu1",), True)
+
+
+@pytest.mark.parametrize(("share", "severity"), [(0.75, "note"), (0.5, "warning")])
+def test_a_clock_that_heat_holds_down(share, severity):
+    capture = soak(heat=True)
+    top = next(row.number for row in capture.state if row.name == Fact.MAX_CLOCK_MHZ)
+    capture = read(
+        capture, "gpu1", range(30, 60), clock_mhz=top * share, throttle_reasons="power-cap,thermal"
+    )
+    assert [one[:3] for one in found(capture)] == [("throttled", severity, ("gpu1",))]
+
+
+def counting(capture, rise, seconds):
+    """gpu1's PCIe replays rise in round 30, and the soak is stretched."""
+    before = next(
+        row.number for row in capture.state if (row.subject, row.name) == ("gpu1", Fact.PCIE_REPLAYS)
+    )
+    state = tuple(
+        replace(row, number=before + rise)
+        if (row.subject, row.name, row.phase) == ("gpu1", Fact.PCIE_REPLAYS, Phase.AFTER)
+        else row
+        for row in capture.state
+    )
+    rows = (
+        replace(row, start_seconds=row.start_seconds * seconds / 300)
+        for row in to_records(Sample, capture.soak)
+    )
+    capture = replace(capture, state=state, soak=to_table(Sample, rows))
+    return read(capture, "gpu1", range(30, 62), pcie_replays=before + rise)
+
+
+@pytest.mark.parametrize(("seconds", "severity"), [(300, "warning"), (86400, "note")])
+def test_stray_errors_are_allowed_for_by_the_length_of_the_soak(seconds, severity):
+    (alert,) = analyze(counting(soak(machine="a100-bridged-4"), 100, seconds)).alerts
+    assert (alert.rule, alert.severity) == ("link-degraded", severity)
+    assert "They came in 1 of 62 rounds" in alert.message
+
+
+def test_a_copy_that_hung_once_in_a_soak_rules_out_a_pass():
+    capture = soak()
+    rows = [
+        Check(src="gpu0", dst="gpu1", round=30, outcome=outcome, attempt=n)
+        for n, outcome in ((1, Outcome.HUNG), (2, Outcome.OK))
+    ]
+    analysis = analyze(replace(capture, checks=to_table(Check, [*to_records(Check, capture.checks), *rows])))
+    assert (analysis.verdict, [alert.rule for alert in analysis.alerts]) == ("inconclusive", ["copy-failed"])
+
+
+def test_the_report_has_the_soak(cli, tmp_path):
+    page = tmp_path / "soak.html"
+    result = cli("check", "--simulate", "nvlink-pair-2", "--quick", "--soak", "1m", "--heat", "--html", page)
+    for text in (" ".join(result.out.split()), page.read_text()):
+        assert "1 min with heat, in 14 rounds" in text
+        assert "none wrong, which rules out a bit error rate above" in text
+    assert "typical (worst)" in result.out
