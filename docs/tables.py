@@ -143,11 +143,13 @@ def output_columns(view):
         yield code(name), meaning
 
 
-def metrics():
+def metrics(declared):
     yield "Metric", "Other labels", "Value"
-    for name, metric in prometheus.METRICS.items():
+    for name, metric in declared.items():
         yield code(name), code(*metric.labels), metric.meaning
 
+
+_OWN_COLUMNS = {name: record for name, record in capture.TABLES.items() if record is not capture.SoakSample}
 
 # Each gives a heading and then the rows.
 TABLES = {
@@ -159,12 +161,13 @@ TABLES = {
     "platforms": platforms,
     "collective-levels": collective_levels,
     "faults": faults,
-    "metrics": metrics,
+    "metrics": partial(metrics, prometheus.METRICS),
+    "fleet-metrics": partial(metrics, prometheus.FLEET_METRICS),
     "csv-columns": partial(output_columns, csv),
     "table-columns": partial(output_columns, table),
     "fleet-columns": partial(output_columns, parquet),
     "capture-test": partial(capture_columns, capture.Cell),
-    **{f"capture-{name}": partial(capture_columns, record) for name, record in capture.TABLES.items()},
+    **{f"capture-{name}": partial(capture_columns, record) for name, record in _OWN_COLUMNS.items()},
 }
 
 

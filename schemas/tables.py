@@ -64,6 +64,9 @@ class Run:
     seed: int | None = column("Seed of the visiting order, the patterns and the simulator")
     timer_tick_seconds: float | None = column("Resolution of the device timer", unit="s")
     notes: tuple[str, ...] = column("What the reader should know: assumptions, shrunk buffers, refusals", ())
+    chassis_serial: str | None = column(
+        "The machine's serial number, which only root may read; null if redacted"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,6 +89,7 @@ class Run(Document):
     runtime_version: str | None
     kernel_version: str | None
     notes: Sequence[str]
+    chassis_serial: str | None
 
 
 class Device(Document):

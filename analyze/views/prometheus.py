@@ -10,11 +10,12 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from linkprobe.analyze.fleet.result import Fleet
 from linkprobe.analyze.model.alert import Severity, Verdict
 from linkprobe.analyze.model.library import library_of
 from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.node.result import Analysis
-from linkprobe.analyze.views.headings import summary_line
+from linkprobe.analyze.views.headings import provenance_of, summary_line
 from linkprobe.analyze.views.json import collective_documents, measurement_documents, to_builtins
 from linkprobe.schemas.text import printable
 from linkprobe.schemas.vocabulary import Operation
@@ -52,6 +53,9 @@ METRICS = {
     "linkprobe_gpu_info": Metric(
         ("gpu", "model", "bus_address", "status"), "Each GPU, and whether it took part. Always 1."
     ),
+    "linkprobe_gpu_uuid_info": Metric(
+        ("gpu", "UUID"), "Each GPU's UUID, under dcgm-exporter's name for that label. Always 1."
+    ),
     "linkprobe_bandwidth_bytes_per_second": Metric(_CELL, "Payload rate in one direction."),
     "linkprobe_nominal_ratio": Metric(
         _CELL, "That rate divided by the link's nominal rate, or by the memory's limit."
@@ -66,32 +70,66 @@ METRICS = {
     "linkprobe_nccl_start_seconds": Metric((), "How long its ranks took to join."),
 }
 
+# Their names differ from a node's, so that one collector can serve both files.
+FLEET_METRICS = {
+    "linkprobe_fleet_verdict": Metric(("verdict",), "1 for the fleet's verdict, 0 for the others."),
+    "linkprobe_fleet_nodes": Metric(
+        ("verdict",), "Nodes with each verdict, hosts that are missing, and captures that were skipped."
+    ),
+    "linkprobe_fleet_node_verdict": Metric(("node", "verdict"), "1 for a node's verdict, or for missing."),
+    "linkprobe_fleet_node_summary_info": Metric(("node", "summary"), "Why a node does not pass. Always 1."),
+    "linkprobe_fleet_node_speed_ratio": Metric(("node",), "Its speed over its group's, in its worst test."),
+    "linkprobe_fleet_node_capture_start_time_seconds": Metric(
+        ("node",), "When its latest capture began, in Unix time."
+    ),
+}
+
 # A metric's name, the values of its labels, and its value if that is known.
 _Series = tuple[str, Iterable[object], float | None]
 
 
-def render_prometheus(analysis: Analysis) -> str:
-    return generate_latest(_Gauges(analysis)).decode()
+def render_prometheus(result: Analysis | Fleet) -> str:
+    return generate_latest(_Gauges(result)).decode()
 
 
 class _Gauges(Collector):
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
+    def __init__(self, result: Analysis | Fleet) -> None:
+        self._result = result
 
     def collect(self) -> list[GaugeMetricFamily]:
-        run = self._analysis.capture.run
+        result, provenance = self._result, provenance_of(self._result)
+        declared, series = (
+            (FLEET_METRICS, _fleet_series(result))
+            if isinstance(result, Fleet)
+            else (METRICS, _series(result))
+        )
         gauges = {
             name: GaugeMetricFamily(name, meaning, labels=(*COMMON_LABELS, *labels))
-            for name, (labels, meaning) in METRICS.items()
+            for name, (labels, meaning) in declared.items()
         }
-        for name, labels, value in _series(self._analysis):
+        common = provenance.origin, str(not provenance.partial).lower()
+        for name, labels, value in series:
             if value is not None:
                 # Prometheus takes an empty label for an absent one.
-                texts = ["" if label is None else printable(str(label)) for label in labels]
-                gauges[name].add_metric(
-                    [run.origin, str(run.complete).lower(), *texts], float(f"{value:.13g}")
-                )
+                texts = ["" if label is None else printable(str(label)) for label in (*common, *labels)]
+                gauges[name].add_metric(texts, float(f"{value:.13g}"))
         return [gauge for gauge in gauges.values() if gauge.samples]
+
+
+def _fleet_series(fleet: Fleet) -> Iterator[_Series]:
+    counts: Counter[str] = Counter(node.verdict for node in fleet.nodes)
+    counts.update(missing=len(fleet.missing), skipped=len(fleet.skipped))
+    yield from (("linkprobe_fleet_verdict", [one], one is fleet.verdict) for one in Verdict)
+    yield from (("linkprobe_fleet_nodes", [one], counts[one]) for one in (*Verdict, "missing", "skipped"))
+    # Of two captures of one age the worse stands, since a repeated series makes the collector drop the file.
+    nodes = {node.name: node for node in reversed(fleet.nodes)}
+    for name, node in sorted(nodes.items()):
+        yield "linkprobe_fleet_node_verdict", (name, node.verdict), 1
+        yield "linkprobe_fleet_node_summary_info", (name, node.summary), 1 if node.summary else None
+        yield "linkprobe_fleet_node_speed_ratio", [name], node.share
+        started = node.started_at.timestamp() if node.started_at else None
+        yield "linkprobe_fleet_node_capture_start_time_seconds", [name], started
+    yield from (("linkprobe_fleet_node_verdict", (host, "missing"), 1) for host in fleet.missing)
 
 
 def _series(analysis: Analysis) -> Iterator[_Series]:
@@ -101,6 +139,7 @@ def _series(analysis: Analysis) -> Iterator[_Series]:
     yield "linkprobe_capture_duration_seconds", (), run.duration_seconds
     for gpu in analysis.capture.devices:
         yield "linkprobe_gpu_info", (gpu.id, gpu.model, gpu.bus_address, gpu.status), 1
+        yield "linkprobe_gpu_uuid_info", (gpu.id, gpu.uuid), 1 if gpu.uuid else None
 
     for verdict in Verdict:
         yield "linkprobe_verdict", [verdict], verdict is analysis.verdict

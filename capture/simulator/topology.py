@@ -75,6 +75,7 @@ class SimulatedSource:
             links=classify(links, devices),
             numa_nodes=spec.numa_nodes,
             ports=ports_of(self._node),
+            chassis_serial=None if spec.virtual_machine else f"SIM{self._number('chassis') % 10**7:07}",
         )
 
     def state(self, phase: Phase) -> list[State]:

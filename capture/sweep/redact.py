@@ -80,6 +80,7 @@ class Redactor:
             run=replace(
                 run,
                 host=None,
+                chassis_serial=None,
                 redacted=True,
                 labels={self.text(key): self.text(value) for key, value in run.labels.items()},
                 settings={key: self.text(value) for key, value in run.settings.items()},

@@ -52,6 +52,7 @@ class Topology:
     numa_nodes: tuple[int, ...]
     notes: tuple[str, ...] = ()
     ports: tuple[Port, ...] = ()
+    chassis_serial: str | None = None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class LiveSource:
         self._bus = PciBus(root)
         self._numa = host.NumaNodes(root)
         self._virtualisation = host.virtualisation(root)
+        self._chassis_serial = host.chassis_serial(root)
         self._paths = PciePaths(self._bus, virtual=self._virtualisation not in (None, host.BARE_METAL))
         self._watch = ProcessWatch(root)
         self._rdma = RdmaPorts(root, self._bus, self._paths)
@@ -103,6 +104,7 @@ class LiveSource:
             numa_nodes=self._numa.permitted,
             notes=tuple(notes),
             ports=self._rdma.discover(devices),
+            chassis_serial=self._chassis_serial,
         )
 
     def _placed(self, gpu: Device) -> Device:

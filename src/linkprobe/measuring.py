@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import random
 import re
-import socket
 from collections.abc import Callable, Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from linkprobe.paths import local
+from linkprobe.paths import filled, local
 from linkprobe.schemas.errors import LinkprobeError
 
 Value = TypeVar("Value")
@@ -48,11 +46,7 @@ def read_option(name: str, given: Given | None, parse: Callable[[Given], Value])
 def output_folder(template: str) -> Path:
     if template in ("", "-"):
         raise LinkprobeError(f"A capture is a folder, so -o cannot be {template!r}. Give -o a new folder.")
-    values = {
-        "host": socket.gethostname().split(".")[0],
-        "time": datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%SZ"),
-    }
     for name in re.findall(r"\{(\w*)\}", template):
-        if name not in values:
+        if name not in ("host", "time"):
             raise LinkprobeError(f"-o has {{{name}}}, which is not known. Use {{host}} or {{time}}.")
-    return Path(re.sub(r"\{(\w+)\}", lambda match: values[match[1]], local(template)))
+    return Path(filled(local(template)))

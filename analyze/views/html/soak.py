@@ -49,7 +49,12 @@ class _Charts:
             kinds[link_label(self._machine.links[cell.src, cell.dst])][cell.load].append(cell)
         for label, loads in kinds.items():
             lines = [line for load, cells in loads.items() for line in self._rate_lines(load, cells)]
-            yield {"title": label, "note": "solid: alone; dotted: under load", "unit": "GB/s", "lines": lines}
+            yield {
+                "title": label,
+                "note": "the slowest link in blue; dotted under load",
+                "unit": "GB/s",
+                "lines": lines,
+            }
 
     def _rate_lines(self, load: Load, cells: list[Cell]) -> Iterator[Chart]:
         rates = np.fmin.reduceat([self._soak.rates[cell] for cell in cells], self.places, axis=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from linkprobe.capture.topology.linux.sysfs import parse_ranges, read_fields, read_text
@@ -49,6 +50,8 @@ _HYPERVISORS = {
 }
 BARE_METAL = "none"
 
+_PLACEHOLDER = re.compile(r"\D*|0+|0?1234567890?")
+
 
 def copy_variables() -> list[str]:
     return [f"{name}={os.environ[name]}" for name in COPY_VARIABLES if name in os.environ]
@@ -69,6 +72,12 @@ def virtualisation(root: Path) -> str | None:
     if named or flags is not None:
         return named or "unnamed hypervisor"
     return BARE_METAL if firmware else None
+
+
+def chassis_serial(root: Path) -> str | None:
+    """The one on the machine's label. Only root may read it, and firmware often holds a placeholder."""
+    serials = (read_text(root / "sys/class/dmi/id" / name) for name in ("product_serial", "chassis_serial"))
+    return next((serial for serial in serials if serial and not _PLACEHOLDER.fullmatch(serial)), None)
 
 
 def _cpu_flags(root: Path) -> list[str] | None:

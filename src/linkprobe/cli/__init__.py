@@ -16,6 +16,7 @@ import typer
 from linkprobe.cli import start_up
 from linkprobe.cli.streams import sturdy
 from linkprobe.commands.shared import clock
+from linkprobe.paths import at_one_moment
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.text import printable
 from linkprobe.schemas.version import VERSION
@@ -79,7 +80,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
     try:
         command = typer.main.get_command(build_app())
-        with command.make_context("linkprobe", list(arguments)) as context:
+        with at_one_moment(), command.make_context("linkprobe", list(arguments)) as context:
             return int(command.invoke(context) or 0)
     except typer.Exit as stop:
         return stop.exit_code

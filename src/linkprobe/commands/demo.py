@@ -10,7 +10,7 @@ import typer
 
 from linkprobe.commands.shared.capturing import Measuring
 from linkprobe.commands.shared.report import Report
-from linkprobe.paths import local
+from linkprobe.paths import filled, local
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.text import printable
 
@@ -30,7 +30,7 @@ def command(
     ] = "linkprobe-demo",
 ) -> int:
     """Find planted faults in a simulated 8-GPU node. Needs no GPU."""
-    parent = Path(local(output))
+    parent = Path(filled(local(output)))
     try:
         parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

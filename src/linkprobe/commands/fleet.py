@@ -23,6 +23,7 @@ EXAMPLE = "linkprobe fleet captures/ --expect hosts.txt --by driver --html fleet
 _RENDERERS = {
     "--json": "json:render_json",
     "--parquet": "parquet:render_parquet",
+    "--prometheus": "prometheus:render_prometheus",
     "--html": "html.fleet:render_fleet",
 }
 
@@ -55,14 +56,14 @@ def command(
     parquet: Annotated[
         str | None, typer.Option("--parquet", metavar="FILE", help="Write a row for each node.")
     ] = None,
+    prometheus: reporting.PrometheusOption = None,
     policy: reporting.PolicyOption = None,
 ) -> int:
     """Judge many nodes' captures, each by itself and against like nodes, and list the worst first."""
-    outputs = Outputs(
-        {"--json": json, "--parquet": parquet, "--html": html}, (expect, policy), searched=paths
-    )
+    files = {"--json": json, "--parquet": parquet, "--prometheus": prometheus, "--html": html}
+    outputs = Outputs(files, (expect, policy), searched=paths)
     age = read_option("--max-age", max_age, lambda text: timedelta(seconds=parse_duration(text)))
-    roots = roots_of(paths, expect, policy, html, json, parquet)
+    roots = roots_of(paths, expect, policy, *files.values())
     with reporting.never_stale(outputs, _RENDERERS, _unjudged):
         from linkprobe.analyze.fleet.judge import judge_fleet
         from linkprobe.analyze.model.alert import exit_code

@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from linkprobe.paths import filled
+
 SchedulerOption = Annotated[
     str | None,
     typer.Option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster, not the local cores."),
@@ -18,7 +20,7 @@ SchedulerOption = Annotated[
 
 def roots_of(paths: Sequence[str], *own_files: str | None) -> list[Path]:
     """`results/*` also names the command's own lists and reports, if they lie beside the captures."""
-    own = {os.path.realpath(file) for file in own_files if file}
+    own = {os.path.realpath(filled(file)) for file in own_files if file}
     return [Path(path) for path in paths if os.path.realpath(path) not in own]
 
 

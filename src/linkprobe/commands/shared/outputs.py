@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from linkprobe.commands.shared.protected import Protected
-from linkprobe.paths import local
+from linkprobe.paths import filled, local
 from linkprobe.schemas.errors import LinkprobeError
 
 STANDARD_OUTPUT = "-"
@@ -41,7 +41,8 @@ class Outputs:
                 raise LinkprobeError(
                     f"{flag} needs a file name, or - for standard output, and got {given!r}."
                 )
-            path = self._destinations[flag] = STANDARD_OUTPUT if _is_standard_output(local(given)) else given
+            path = filled(local(given))
+            path = self._destinations[flag] = STANDARD_OUTPUT if _is_standard_output(path) else path
             place = path if path == STANDARD_OUTPUT else os.path.realpath(path)
             other = flags_by_place.setdefault(place, flag)
             if other != flag:
