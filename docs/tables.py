@@ -20,7 +20,7 @@ from linkprobe.analyze.model.platforms import BANDS, PLATFORMS
 from linkprobe.analyze.node.judge import CHECKS
 from linkprobe.analyze.policy.file import Margins
 from linkprobe.analyze.policy.margins import CHANGE_MARGINS, SIBLING_MARGINS
-from linkprobe.analyze.views import csv, parquet, prometheus, table
+from linkprobe.analyze.views import csv, parquet, prometheus, sheet, table
 from linkprobe.capture.simulator.faults import FAULTS
 from linkprobe.schemas import tables as capture
 from linkprobe.schemas.capture import columns_of
@@ -165,6 +165,7 @@ TABLES = {
     "fleet-metrics": partial(metrics, prometheus.FLEET_METRICS),
     "csv-columns": partial(output_columns, csv),
     "table-columns": partial(output_columns, table),
+    "sheet-columns": partial(output_columns, sheet),
     "fleet-columns": partial(output_columns, parquet),
     "capture-test": partial(capture_columns, capture.Cell),
     **{f"capture-{name}": partial(capture_columns, record) for name, record in _OWN_COLUMNS.items()},

@@ -8,7 +8,7 @@ import logging
 import re
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args, get_origin
@@ -32,9 +32,9 @@ _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 # The last fits any bytes, but the decoder warns of an empty file as if none had.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
-_GZIP_MARK = b"\x1f\x8b"
+GZIP_MARK, ZIP_MARK = b"\x1f\x8b", b"PK\x03\x04"
 _TAR_MARKS, _TAR_MARK_OFFSET = (b"ustar\0", b"ustar  \0"), 257
-_ARCHIVE_MARKS = (_GZIP_MARK, b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_ARCHIVE_MARKS = (GZIP_MARK, ZIP_MARK, b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 # A tenth of random bytes are such codes; a terminal's log has a stray one at most.
 _CONTROL_CODE = re.compile("\0\0|[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _BINARY_SHARE = 0.03
@@ -82,15 +82,15 @@ def read_text(path: str | Path, max_bytes: int, remedy: str, keep: str = "") -> 
     from bs4 import UnicodeDammit  # slow to import, and a capture folder holds no text file
 
     name = shown_path(path)
-    data = _read_bytes(path, max_bytes)
+    data = read_bytes(path, max_bytes)
     verb = "is"
-    if data and data.startswith(_GZIP_MARK):
-        data, verb = _unpacked(name, data, max_bytes), "unpacks to"
+    if data and data.startswith(GZIP_MARK):
+        data, verb = unpacked(name, data, max_bytes), "unpacks to"
     if data is None:
         raise WrongFile(f"{name} {verb} over {format_size(max_bytes)}, the limit for such a file. {remedy}")
     if data.startswith(b"PAR1"):
         raise WrongFile(f"{name} {verb} a Parquet file, not text. {remedy}")
-    if data.startswith(_TAR_MARKS, _TAR_MARK_OFFSET):
+    if is_tar(data):
         raise WrongFile(f"{name} {verb} a tar archive. Extract it, and give the files inside.")
     if data.startswith(_ARCHIVE_MARKS):
         raise WrongFile(f"{name} {verb} a compressed binary file. Unpack it, and give the text inside.")
@@ -107,7 +107,11 @@ def read_text(path: str | Path, max_bytes: int, remedy: str, keep: str = "") -> 
     return text
 
 
-def _read_bytes(path: str | Path, max_bytes: int) -> bytes | None:
+def is_tar(data: bytes) -> bool:
+    return data.startswith(_TAR_MARKS, _TAR_MARK_OFFSET)
+
+
+def read_bytes(path: str | Path, max_bytes: int) -> bytes | None:
     """None if there are more than `max_bytes`."""
     try:
         if path == STANDARD_INPUT:
@@ -124,7 +128,12 @@ def _read_bytes(path: str | Path, max_bytes: int) -> bytes | None:
     return data if len(data) <= max_bytes else None
 
 
-def _unpacked(name: str, data: bytes, max_bytes: int) -> bytes | None:
+def unpacked(
+    name: str,
+    data: bytes,
+    max_bytes: int,
+    remedy: str = "Copy it again, or give what `zcat` can recover of it.",
+) -> bytes | None:
     """None if it unpacks to more than `max_bytes`. Seeking finds that out, and keeps nothing in memory."""
     try:
         with gzip.open(io.BytesIO(data)) as stream:
@@ -135,9 +144,7 @@ def _unpacked(name: str, data: bytes, max_bytes: int) -> bytes | None:
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         # Not a WrongFile, which would be skipped: what is lost may be the fault.
         problem = "cut short" if isinstance(error, EOFError) else "damaged"
-        raise LinkprobeError(
-            f"{name} is a gzip file that is {problem}. Copy it again, or give what `zcat` can recover of it."
-        ) from None
+        raise LinkprobeError(f"{name} is a gzip file that is {problem}. {remedy}") from None
 
 
 def without_fences(text: str) -> str:
@@ -147,15 +154,22 @@ def without_fences(text: str) -> str:
 
 def read_toml(path: Path, kind: type[Record]) -> Record:
     """The file as a `kind`. An error names the file, the key and what to give."""
-    text = without_fences(read_text(path, _MAX_TOML_BYTES, "Give a TOML file.", keep=_JOINERS))
+    return msgspec.convert(checked_toml(path, toml_text(path), kind), kind)
+
+
+def toml_text(path: Path) -> str:
+    return without_fences(read_text(path, _MAX_TOML_BYTES, "Give a TOML file.", keep=_JOINERS))
+
+
+def checked_toml(path: str | Path, text: str, kind: type) -> dict[str, Any]:
+    """Only the keys that the text has, once it is known to make a `kind`."""
     try:
-        document = msgspec.toml.decode(text)
+        document: dict[str, Any] = msgspec.toml.decode(text)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise LinkprobeError(f"{shown_path(path)} is not valid TOML: {error}. Correct that line.") from None
-    try:
-        return msgspec.convert(document, kind)
-    except msgspec.ValidationError:
-        raise LinkprobeError(printable(f"{path}: {_mistake(kind, document, '')}")) from None
+    if mistake := _mistake(kind, document, ""):
+        raise LinkprobeError(printable(f"{path}: {mistake}"))
+    return document
 
 
 def _mistake(kind: Any, value: Any, key: str) -> str | None:
@@ -168,7 +182,7 @@ def _mistake(kind: Any, value: Any, key: str) -> str | None:
     if isinstance(value, list) and get_origin(kind) is tuple:
         items = (_mistake(get_args(kind)[0], item, f"{key}[{index}]") for index, item in enumerate(value))
         return next(filter(None, items))
-    if isinstance(value, dict) and (known := _keys(kind)):
+    if isinstance(value, dict) and (known := _keys(kind, value)):
         prefix = f"{key}." if key else ""
         for name in known:
             if name in value and (mistake := _mistake(known[name], value[name], prefix + name)):
@@ -183,11 +197,11 @@ def _mistake(kind: Any, value: Any, key: str) -> str | None:
     return f"{key} is {'empty' if value == '' else shown}. Give {_wanted(kind)}."
 
 
-def _keys(kind: Any) -> dict[str, Any]:
-    """The keys that a table may have, with their types. A mapping's keys are an enumeration."""
+def _keys(kind: Any, given: Iterable[str]) -> dict[str, Any]:
+    """The keys that a table may have, with their types. A mapping's keys are an enumeration, or free."""
     if get_origin(kind) is Mapping:
         words, entry = get_args(kind)
-        return {word.value: entry for word in words}
+        return dict.fromkeys(given if words is str else (word.value for word in words), entry)
     is_table = isinstance(inspect.type_info(kind), inspect.StructType)
     return {field.name: field.type for field in msgspec.structs.fields(kind)} if is_table else {}
 

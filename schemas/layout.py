@@ -20,8 +20,12 @@ def round_file(folder: Path, name: str, number: int) -> Path:
     return folder / ROUNDS_FOLDER / f"{name}-{number:05}.parquet"
 
 
+def round_pattern(name: str) -> str:
+    return f"{ROUNDS_FOLDER}/{name}-*.parquet"
+
+
 def round_files(folder: Path, name: str) -> list[Path]:
-    return sorted((folder / ROUNDS_FOLDER).glob(f"{name}-*.parquet"))
+    return sorted(folder.glob(round_pattern(name)))
 
 
 def is_capture(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Reads a capture folder, finished or not, and refuses a damaged one with the file and the cause."""
+"""Reads a capture, finished or not, packed or not, and refuses a damaged one with the file and the cause."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from linkprobe.schemas.archive import is_archive, read_archive
 from linkprobe.schemas.capture import Capture, Column, columns_of, schema_of, to_records, to_table
 from linkprobe.schemas.errors import LinkprobeError
-from linkprobe.schemas.layout import ROUND_TABLES, round_files, table_file
+from linkprobe.schemas.layout import ROUND_TABLES, round_files, round_pattern, table_file
 from linkprobe.schemas.tables import (
     TABLES,
     Device,
@@ -51,31 +52,59 @@ MAX_ROWS = {
 }
 
 
+class _Files:
+    """A capture's files, on disk or from an archive. Either way they are named as if in its folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._packed = None
+        if is_archive(str(folder)):
+            self._packed = {folder / file: data for file, data in read_archive(str(folder)).items()}
+        elif not folder.is_dir():
+            raise LinkprobeError(
+                f"{folder} is not a folder. Give the folder that `linkprobe capture -o` wrote."
+            )
+
+    def has(self, file: Path) -> bool:
+        return file.exists() if self._packed is None else file in self._packed
+
+    def rounds(self, name: str) -> list[Path]:
+        if self._packed is None:
+            return round_files(self.folder, name)
+        return sorted(file for file in self._packed if file.match(round_pattern(name)))
+
+    def open(self, file: Path) -> pa.NativeFile:
+        if not (file.is_file() if self._packed is None else self.has(file)):
+            raise Damage("is missing")
+        # Arrow takes a name that is not UTF-8 only as bytes.
+        return pa.OSFile(os.fsencode(file)) if self._packed is None else pa.BufferReader(self._packed[file])
+
+
 def read_capture(folder: Path) -> Capture:
-    if not folder.is_dir():
-        raise LinkprobeError(f"{folder} is not a folder. Give the folder that `linkprobe capture -o` wrote.")
-    if not table_file(folder, "run").exists():
+    """`folder` may be an archive, or `-` for one on standard input."""
+    source = _Files(folder)
+    if not source.has(table_file(folder, "run")):
         raise LinkprobeError(
             f"{folder} has no run.parquet, so it is not a capture. "
             "Give the folder that `linkprobe capture -o` wrote."
         )
-    run = _read_run(folder)
-    with _reporting_damage(table_file(folder, "devices")):
-        devices = to_records(Device, conformed(Device, _read_table(table_file(folder, "devices"), "devices")))
+    run = _read_run(source)
+    with _reporting_damage(file := table_file(folder, "devices")):
+        devices = to_records(Device, conformed(Device, _read_table(source, file, "devices")))
         check_device_ids([device.id for device in devices])
     gpus = {device.id for device in devices}
 
     def read(name: str, optional: bool = False) -> pa.Table:
         files = [table_file(folder, name)]
-        if name in ROUND_TABLES and not run.complete and not files[0].exists():
-            files = round_files(folder, name)
-        elif optional and not files[0].exists():
+        if name in ROUND_TABLES and not run.complete and not source.has(files[0]):
+            files = source.rounds(name)
+        elif optional and not source.has(files[0]):
             files = []
         parts: list[pa.Table] = []
         rows = 0
         for file in files:
             with _reporting_damage(file):
-                table = _read_table(file, name, rows_so_far=rows)
+                table = _read_table(source, file, name, rows_so_far=rows)
                 rows += len(table)
                 parts.append(conformed(TABLES[name], table))
                 check_endpoints(parts[-1], gpus)
@@ -110,11 +139,11 @@ def read_capture(folder: Path) -> Capture:
     )
 
 
-def _read_run(folder: Path) -> Run:
+def _read_run(source: _Files) -> Run:
     """The version is read first: a later format may differ in every other way."""
-    file = table_file(folder, "run")
+    file = table_file(source.folder, "run")
     with _reporting_damage(file):
-        table = _read_table(file, "run")
+        table = _read_table(source, file, "run")
         if not len(table):
             raise Damage("has no row")
         version = table["format_version"][0].as_py() if "format_version" in table.column_names else None
@@ -131,11 +160,8 @@ def _read_run(folder: Path) -> Run:
         return to_records(Run, conformed(Run, table))[0]
 
 
-def _read_table(file: Path, name: str, rows_so_far: int = 0) -> pa.Table:
-    if not file.is_file():
-        raise Damage("is missing")
-    # Arrow takes a name that is not UTF-8 only as bytes.
-    with pa.OSFile(os.fsencode(file)) as stream, pq.ParquetFile(stream) as parquet:
+def _read_table(source: _Files, file: Path, name: str, rows_so_far: int = 0) -> pa.Table:
+    with source.open(file) as stream, pq.ParquetFile(stream) as parquet:
         rows = rows_so_far + parquet.metadata.num_rows
         if rows > MAX_ROWS[name]:
             raise LinkprobeError(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.layout import ROUND_TABLES, ROUNDS_FOLDER, round_file, round_files, table_file
@@ -75,15 +76,11 @@ class CaptureFolder:
                     self.path.rmdir()
 
     def _write(self, file: Path, table: pa.Table, more: Iterable[pa.Table] = ()) -> None:
-        import pyarrow.parquet as pq
-
         draft = file.with_name(f".{file.name}.tmp")
         with self._reporting():
             try:
                 with draft.open("wb") as stream:
-                    with pq.ParquetWriter(stream, table.schema, compression="zstd") as writer:
-                        for part in chain([table], more):
-                            writer.write_table(part)
+                    _write_parquet(stream, table, more)
                     # A sick node may lose power next: a name must not reach the disk before its data.
                     stream.flush()
                     os.fsync(stream.fileno())
@@ -105,6 +102,14 @@ class CaptureFolder:
             ) from None
 
 
+def _write_parquet(stream: BinaryIO, table: pa.Table, more: Iterable[pa.Table] = ()) -> None:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(stream, table.schema, compression="zstd") as writer:
+        for part in chain([table], more):
+            writer.write_table(part)
+
+
 def _in_batches(files: list[Path]) -> Iterator[pa.Table]:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -116,3 +121,12 @@ def _in_batches(files: list[Path]) -> Iterator[pa.Table]:
 
 def write_capture(capture: Capture, path: Path) -> None:
     CaptureFolder(path).finish(capture)
+
+
+def files_of(capture: Capture) -> dict[str, bytes]:
+    """What its folder would hold, by name."""
+    files = {}
+    for name in (*ROUND_TABLES, *_MACHINE_TABLES):
+        _write_parquet(stream := io.BytesIO(), capture.table(name))
+        files[table_file(Path(), name).name] = stream.getvalue()
+    return files

@@ -103,7 +103,7 @@ def _explain(findings: list[Finding], hit: Hit) -> bool:
 
 
 def _accounts_for(finding: Finding, hit: Hit) -> bool:
-    if hit.pair is None or finding.part.kind is PartKind.NETWORK_CARD:
+    if hit.pair is None or finding.part.kind is PartKind.NETWORK_CARD or finding.is_on_paper:
         return False
     within = finding.carries(hit.pair, hit.medium)
     if not (finding.fails or finding.unsettled):
@@ -129,7 +129,7 @@ def _fold_counts(findings: list[Finding]) -> list[Finding]:
     ]
     if len(causes) != 1:
         return findings
-    counts = [f for f in findings if f.rule.demanded and not (f.pairs or f.part.gpus)]
+    counts = [f for f in findings if f.rule.demanded and not (f.is_on_paper or f.pairs or f.part.gpus)]
     causes[0].explained += [hit for finding in counts for hit in finding.own]
     return [finding for finding in findings if finding not in counts]
 
@@ -138,6 +138,8 @@ def _on_classes(machine: Machine, narrower: list[Finding], hits: list[Hit]) -> l
     """A finding for each class of links that is slow as a whole, unless one fault accounts for all of it."""
 
     def accounts_for(finding: Finding, hit: Hit) -> bool:
+        if finding.is_on_paper:
+            return False
         if hit.spread:
             return all(finding.carries(pair, machine.medium_of(pair)) for pair in hit.spread)
         return finding.part.kind is PartKind.MACHINE and finding.lead.medium is hit.medium

@@ -52,6 +52,11 @@ class Finding:
     def is_disturbance(self) -> bool:
         return self.own[0].excuses is not None
 
+    @property
+    def is_on_paper(self) -> bool:
+        """Whether it only differs from the policy. The wrong firmware, say, is no excuse for a slow link."""
+        return self.rule.demanded and not self.explains(Effect.SLOWNESS)
+
     def explains(self, effect: Effect) -> bool:
         return any(effect in (self.rule.explains if h.explains is None else h.explains) for h in self.leading)
 

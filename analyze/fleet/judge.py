@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
+from itertools import chain
 
 from linkprobe.analyze.compare.judge import silence_remarks
 from linkprobe.analyze.compare.many_hosts import NODE_MISSING, missing_alert
@@ -28,6 +29,7 @@ from linkprobe.analyze.fleet.result import Distribution, Fleet, Group, Node
 from linkprobe.analyze.model.alert import Alert, Severity, Verdict, verdict_of, worst_first
 from linkprobe.analyze.model.coverage import gaps_in, summed
 from linkprobe.analyze.model.method import Measure, figure_of, main_measures, reading_order
+from linkprobe.analyze.model.rule_names import NODE_RULES
 from linkprobe.analyze.model.wording import listed
 from linkprobe.analyze.policy.file import Policy
 from linkprobe.schemas.text import counted
@@ -53,8 +55,11 @@ def judge_fleet(
     nodes = sorted((node for group in judged for node in group.nodes), key=_worst_node_first)
     places = {node.capture: place for place, node in enumerate(nodes)}
     missing = missing_hosts(expected, {name for node in nodes for name in _names_of(node)})
+    absent = (
+        missing_alert(host, "--expect names it, and no readable capture is from it.") for host in missing
+    )
     alerts = [
-        *(alert for group in judged for alert in group.alerts),
+        *policy.applied_to(alert for group in judged for alert in group.alerts),
         *(
             replace(
                 alert.about(node.name),
@@ -64,9 +69,8 @@ def judge_fleet(
             for node in nodes
             for alert in node.alerts
         ),
-        *(missing_alert(host, "--expect names it, and no readable capture is from it.") for host in missing),
+        *policy.applied_to(absent),
     ]
-    alerts = [alert for alert in alerts if alert.rule not in policy.silenced]
     doubts = list(_doubts(nodes, skipped))
     if max_age and (undated := [node.name for node in nodes if not node.started_at]):
         doubts.append(f"--max-age cannot be checked for {listed(undated)}, since an import has no date.")
@@ -230,8 +234,12 @@ def judge_group(
 
 def _with_standing(profile: Profile, group: int, standing: Standing, policy: Policy) -> Node:
     node = profile.node
+    # Its own rules have had the policy's section for its model.
     alerts = worst_first(
-        alert for alert in (*node.alerts, *standing.alerts) if alert.rule not in policy.silenced
+        chain.from_iterable(
+            [alert] if alert.rule in NODE_RULES else policy.applied_to([alert])
+            for alert in (*node.alerts, *standing.alerts)
+        )
     )
     coverage = (*profile.coverage, *profile.passive, *standing.coverage)
     in_doubt = node.verdict is Verdict.INCONCLUSIVE

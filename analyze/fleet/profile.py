@@ -12,6 +12,7 @@ from linkprobe.analyze.compare.collectives import collective_speeds
 from linkprobe.analyze.compare.matching import uuids_of
 from linkprobe.analyze.compare.snapshot import series_of, shared
 from linkprobe.analyze.compare.unpaired import Replicate, replicate_of
+from linkprobe.analyze.fleet.gpus import gpu_lines
 from linkprobe.analyze.fleet.groups import Shape, Wiring, shape_of, wiring_of
 from linkprobe.analyze.fleet.result import Node
 from linkprobe.analyze.model.alert import Verdict
@@ -68,7 +69,7 @@ class Profile:
         )
 
 
-def profile_of(capture: Capture, policy: Policy) -> Profile:
+def profile_of(capture: Capture, policy: Policy, with_gpus: bool = False) -> Profile:
     """Its node has no name or path until it is `located`."""
     analysis = analyze(capture, policy, summaries=False)
     run, devices = capture.run, capture.devices
@@ -101,6 +102,10 @@ def profile_of(capture: Capture, policy: Policy) -> Profile:
         firmware=_joined(device.firmware for device in devices),
         nccl=_joined(machine.texts(MACHINE, Fact.NCCL_VERSION)),
         labels=run.labels,
+        chassis_serial=run.chassis_serial,
+        policy=analysis.policy,
+        unmet=tuple(one.key for one in analysis.requirements if one.result is not Verdict.PASS),
+        gpu_lines=tuple(gpu_lines(analysis)) if with_gpus else (),
     )
     return Profile(
         node=node,

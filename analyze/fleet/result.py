@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from linkprobe.analyze.compare.result import Row, Skipped
+from linkprobe.analyze.fleet.gpus import GpuLine
 from linkprobe.analyze.model.alert import Alert, Verdict
 from linkprobe.analyze.model.coverage import Coverage
 from linkprobe.analyze.model.method import Measure
+from linkprobe.analyze.policy.file import PolicyName
 from linkprobe.schemas.vocabulary import Origin
 
 
@@ -43,6 +45,12 @@ class Node:
     firmware: str | None = None
     nccl: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    chassis_serial: str | None = None
+    policy: PolicyName | None = None
+    # The keys of the policy's requirements that it failed, or that could not be checked.
+    unmet: tuple[str, ...] = ()
+    # Only where the rack's sheet is wanted, since they take more memory than all the rest.
+    gpu_lines: tuple[GpuLine, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,8 +48,9 @@ def judge_history(
         timeline = Timeline(own[-MOST_CAPTURES:], policy.margins)
         hosts.append(_host_history(name, own[-MOST_CAPTURES:], timeline))
         covered[name] = _coverage(own[-1], timeline)
-        found[name] = timeline.alerts if REGRESSION.name not in policy.silenced else {}
-    alerts = sorted(_joined(found), key=lambda one: (SEVERITY_RANK[one.severity], -one.since.timestamp()))
+        found[name] = timeline.alerts
+    alerts = policy.applied_to(_joined(found))
+    alerts.sort(key=lambda one: (SEVERITY_RANK[one.severity], -one.since.timestamp()))
     coverage = summed(covered)
     doubts = [f"{counted(len(skipped), 'capture')} could not be read."] * bool(skipped)
     doubts += ["No capture has both a date and timings."] * (not machines)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 from linkprobe.analyze.blame.explain import blame
 from linkprobe.analyze.blame.finding import Finding
 from linkprobe.analyze.blame.message import word
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule
-from linkprobe.analyze.model.alert import Alert, Verdict, verdict_of, worst_first
+from linkprobe.analyze.model.alert import Alert, Severity, Verdict, verdict_of, worst_first
 from linkprobe.analyze.model.coverage import CONFIDENTIAL
 from linkprobe.analyze.model.rule_names import NODE_RULES
 from linkprobe.analyze.model.wording import quoted
@@ -19,8 +20,8 @@ from linkprobe.analyze.node.coverage import cover_node
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.meanwhile import placement, with_workarounds
 from linkprobe.analyze.node.remarks import assurances, doubts, size_effect
-from linkprobe.analyze.node.result import Analysis, Unchecked
-from linkprobe.analyze.node.rules.hits import Gap, Held, Observation
+from linkprobe.analyze.node.result import Analysis, Requirement, Unchecked
+from linkprobe.analyze.node.rules.hits import Demand, Gap, Held, Observation
 from linkprobe.analyze.node.soak import summarise_soak
 from linkprobe.analyze.node.summaries import (
     expect,
@@ -43,14 +44,14 @@ CHECKS: dict[Rule, Callable[[Evidence], Iterable[Observation]]] = {
 
 def analyze(capture: Capture, policy: Policy | None = None, *, summaries: bool = True) -> Analysis:
     """Judge a capture. Without `summaries`, what only a report on this one capture needs is left empty."""
-    policy = policy or Policy()
+    policy = (policy or Policy()).for_models(device.model for device in capture.devices)
     estimates = estimate_cells(capture)
     evidence = Evidence(capture, estimates, policy)
     results = {rule: _observed(evidence, check) for rule, check in CHECKS.items()}
 
     # Silence comes after blame, or the next rule in line would report the same fault.
     findings = blame(evidence, [hit for own in results.values() for hit in own if isinstance(hit, Hit)])
-    heard = [audible for finding in findings if (audible := _heard(finding, policy))]
+    heard = [audible for finding in findings for audible in _heard(finding, policy)]
     alerts = with_workarounds(evidence, _worded(evidence, heard))
     coverage = cover_node(
         evidence, (held for own in results.values() for held in own if isinstance(held, Held))
@@ -74,6 +75,8 @@ def analyze(capture: Capture, policy: Policy | None = None, *, summaries: bool =
         collectives=tuple(judge_curves(evidence)),
         placement=placement(evidence, alerts) if summaries else None,
         soak=summarise_soak(evidence, evidence.soak) if summaries and evidence.soak else None,
+        policy=policy.name,
+        requirements=_requirements(results.values(), findings),
         alerts=alerts,
         unchecked=tuple(gaps.values()),
         checked=tuple(rule.name for rule in CHECKS if rule not in gaps),
@@ -84,8 +87,17 @@ def _observed(evidence: Evidence, check: Callable[[Evidence], Iterable[Observati
     reports = list(check(evidence))
     if not evidence.is_confidential:
         return reports
-    untimed = [r for r in reports if not (isinstance(r, Held) or (isinstance(r, Hit) and r.timed))]
-    return [*untimed, Gap(CONFIDENTIAL)] if len(untimed) < len(reports) else reports
+    return _untimed(reports)
+
+
+def _untimed(reports: Sequence[Observation]) -> list[Any]:
+    """Under confidential computing, no timing can be judged."""
+    kept: list[Any] = [
+        replace(r, reports=_untimed(r.reports)) if isinstance(r, Demand) else r
+        for r in reports
+        if not (isinstance(r, Held) or (isinstance(r, Hit) and r.timed))
+    ]
+    return [*kept, Gap(CONFIDENTIAL)] if len(kept) < len(reports) else kept
 
 
 def _unchecked(
@@ -106,12 +118,31 @@ def _unchecked(
     return Unchecked(rule.name, reason, partial=ran, applies=any(gap.applies for gap in gaps))
 
 
-def _heard(finding: Finding, policy: Policy) -> Finding | None:
-    """A silenced finding takes with it all that it explains, except what the policy itself demands."""
-    if finding.rule.name not in policy.silenced:
-        return finding
-    unmet = [h for h in finding.shown if h.rule.demanded and h.fails and h.rule.name not in policy.silenced]
-    return Finding(finding.part, unmet, []) if unmet else None
+def _heard(finding: Finding, policy: Policy) -> Iterator[Finding]:
+    """One that is silenced or made a note hides all that it explains, but for the policy's demands."""
+    silenced = finding.rule.name in policy.silenced
+    if not silenced:
+        yield finding
+    if silenced or (policy.severities.get(finding.rule.name) is Severity.NOTE and not finding.rule.demanded):
+        unmet = [
+            h for h in finding.shown if h.rule.demanded and h.fails and h.rule.name not in policy.silenced
+        ]
+        if unmet:
+            yield Finding(finding.part, unmet, [])
+
+
+def _requirements(results: Iterable[list[Observation]], findings: list[Finding]) -> tuple[Requirement, ...]:
+    excused = {hit for finding in findings if finding.is_disturbance for hit in finding.explained}
+
+    def result(demand: Demand) -> Verdict:
+        hits = [report for report in demand.reports if isinstance(report, Hit)]
+        if demand.unmet or any(hit.fails and hit not in excused for hit in hits):
+            return Verdict.FAIL
+        in_doubt = hits or demand.measured is None or any(isinstance(one, Gap) for one in demand.reports)
+        return Verdict.INCONCLUSIVE if in_doubt else Verdict.PASS
+
+    demands = (report for own in results for report in own if isinstance(report, Demand))
+    return tuple(Requirement(one.key, one.required, one.measured, result(one)) for one in demands)
 
 
 def _worded(evidence: Evidence, findings: list[Finding]) -> tuple[Alert, ...]:
@@ -120,6 +151,7 @@ def _worded(evidence: Evidence, findings: list[Finding]) -> tuple[Alert, ...]:
     ranks = {}
     for finding in findings:
         alert = word(evidence, finding, remarks=size_effect(evidence, finding), rounds=rounds)
+        alert = evidence.policy.graded(alert)
         if finding.lead.effect is not Effect.BREAKAGE:  # a wrong copy at one size says nothing of another
             alert = replace(alert, like_cells=like_main_cells(evidence, alert.cells))
         places = [endpoint_order(end) for end in (*alert.gpus, *(alert.pairs[0] if alert.pairs else ()))]

@@ -11,6 +11,7 @@ from msgspec import Meta
 from linkprobe.analyze.model.alert import Alert, Verdict
 from linkprobe.analyze.model.coverage import Coverage, Yardstick
 from linkprobe.analyze.node.soak import SoakSummary
+from linkprobe.analyze.policy.file import PolicyName
 from linkprobe.analyze.stats.collectives import Curve
 from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.schemas.capture import Capture
@@ -142,6 +143,16 @@ class Unchecked:
     applies: Annotated[bool, Meta(description="False if the machine has nothing that it is about.")] = True
 
 
+@dataclass(frozen=True)
+class Requirement:
+    """One line of an acceptance record."""
+
+    key: Annotated[str, Meta(description="As in the policy, below `expect`.")]
+    required: str
+    measured: str | None
+    result: Verdict
+
+
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
     capture: Capture
@@ -157,6 +168,8 @@ class Analysis:
     collectives: tuple[JudgedCurve, ...] = ()
     placement: Placement | None = None
     soak: SoakSummary | None = None
+    policy: PolicyName | None = None
+    requirements: tuple[Requirement, ...] = ()
     # The worst first.
     alerts: tuple[Alert, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from math import floor, log10
+from typing import Any
 
 from msgspec.structs import fields
 
 from linkprobe.analyze.node.collectives import floor_curves
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.result import Analysis
+from linkprobe.analyze.node.rules.expected_settings import setting_of
 from linkprobe.analyze.policy.file import LARGEST_VALUE, POLICY_FORMAT, Margins, Policy
+from linkprobe.analyze.policy.shipped import FLOOR_SHARE, floor_line
+from linkprobe.schemas.ports import ACTIVE
 from linkprobe.schemas.text import printable
 from linkprobe.schemas.vocabulary import HOST_CLASSES, LinkClass
 
-# A floor lies this far below the slowest link seen, so that the next healthy machine clears it.
-_FLOOR_SHARE = 0.8
+_LOOSE_KEYS = ("firmware", "min_memory_gib", "min_power_limit_watts", "acs", "iommu")
 
 
 def starting_policy(analysis: Analysis) -> str:
@@ -29,6 +31,7 @@ def starting_policy(analysis: Analysis) -> str:
         "# What the machine should be. The PCIe figures are the least that any GPU may have.",
         "[expect]",
         *_gpu_lines(evidence),
+        *(f"# {line}" for line in _setting_lines(evidence)),
     ]
     for link_class in LinkClass:
         if entries := list(_link_lines(evidence, link_class)):
@@ -66,6 +69,19 @@ def _gpu_lines(evidence: Evidence) -> Iterator[str]:
             yield f"{key} = {least}"
 
 
+def _setting_lines(evidence: Evidence) -> Iterator[str]:
+    """These change in the ordinary course of things, so they are only offered."""
+    settings: dict[str, list[Any]] = {"driver": [evidence.capture.run.driver_version]}
+    for key, values in (settings | {key: setting_of(evidence, key) for key in _LOOSE_KEYS}).items():
+        if values and all(values) and key.startswith("min_"):
+            yield f"{key} = {int(min(values))}"
+        elif len(set(values)) == 1 and values[0]:
+            yield f"{key} = {json.dumps(printable(values[0]), ensure_ascii=False)}"
+    rates = [port.gbit_per_s for port in evidence.capture.ports if port.state == ACTIVE and port.gbit_per_s]
+    if rates:
+        yield f"network = {{ ports = {rates.count(max(rates))}, min_gbit_per_s = {max(rates):g} }}"
+
+
 def _link_lines(evidence: Evidence, link_class: LinkClass) -> Iterator[str]:
     links = [connection.link for connection in evidence.of_class(link_class)]
     if not links or link_class is LinkClass.ON_DEVICE:
@@ -81,7 +97,6 @@ def _link_lines(evidence: Evidence, link_class: LinkClass) -> Iterator[str]:
 
 
 def _floor_below(gb_per_s: float) -> Iterator[str]:
-    rate = _FLOOR_SHARE * gb_per_s
-    if 0 < rate < LARGEST_VALUE:
-        step = 10.0 ** (floor(log10(rate)) - 1)
-        yield f"min_gb_per_s = {floor(rate / step) * step:.6g}"
+    """So far below the slowest link seen that the next healthy machine clears it."""
+    if 0 < (rate := FLOOR_SHARE * gb_per_s) < LARGEST_VALUE:
+        yield floor_line(rate)

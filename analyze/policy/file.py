@@ -1,19 +1,20 @@
-"""A site's policy: margins, silenced rules, and what its machines should be."""
+"""A site's policy: margins, rules that are silenced or regraded, and what its machines should be."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from os import PathLike
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
-from msgspec.structs import replace
 
-from linkprobe.analyze.model.rule_names import RULE_NAMES
-from linkprobe.schemas.input_files import Table, Text, read_toml
+from linkprobe.analyze.model.alert import AnyAlert, Severity
+from linkprobe.analyze.model.platforms import PLATFORMS
+from linkprobe.analyze.model.rule_names import NODE_RULES, RULE_NAMES
+from linkprobe.schemas.input_files import Table, Text
 from linkprobe.schemas.vocabulary import Collective, LinkClass
 
 POLICY_FORMAT = 1
@@ -32,6 +33,21 @@ _Count = Annotated[int, Meta(ge=0, le=LARGEST_VALUE)]
 _Rate = Annotated[float, Meta(gt=0, lt=LARGEST_VALUE, title="GB/s above zero, without quotes or unit")]
 _Model = Annotated[Text, Meta(title='the model\'s name or a part of it, such as "H100"')]
 _Reason = Annotated[Text, Meta(title='the reason for silencing the rule, such as "x8 slots by design"')]
+_Amount = Annotated[float, Meta(gt=0, lt=LARGEST_VALUE, title="a number above zero, without quotes or unit")]
+_Versions = Annotated[
+    Text | Annotated[tuple[Text, ...], Meta(min_length=1)],
+    Meta(title='a version in quotes, such as "580.65", or a list of those that are allowed'),
+]
+_IommuMode = Literal["off", "passthrough", "translating"]
+_Iommu = Annotated[
+    _IommuMode | Annotated[tuple[_IommuMode, ...], Meta(min_length=1)],
+    Meta(title='"off", "passthrough" or "translating", or a list of those that are allowed'),
+]
+_Acs = Annotated[Literal["off", "redirect"], Meta(title='"off" or "redirect"')]
+
+PlatformName = Enum("PlatformName", {one.name: one.name for one in PLATFORMS})  # type: ignore[misc]
+_RuleName = Enum("_RuleName", {name: name for name in RULE_NAMES})  # type: ignore[misc]
+_NodeRuleName = Enum("_NodeRuleName", {name: name for name in NODE_RULES})  # type: ignore[misc]
 
 
 class Margins(Table, frozen=True):
@@ -70,6 +86,12 @@ class ExpectedCollective(Table, frozen=True):
     min_gb_per_s: _Rate
 
 
+class ExpectedNetwork(Table, frozen=True):
+    # The fewest RDMA ports that must be active, at that rate or more.
+    ports: Annotated[int, Meta(ge=1, le=LARGEST_VALUE)]
+    min_gbit_per_s: _Amount | None = None
+
+
 class Expected(Table, frozen=True):
     """What the machine should be. None declares nothing."""
 
@@ -80,6 +102,44 @@ class Expected(Table, frozen=True):
     pcie_width: _Count | None = None
     links: Mapping[LinkClass, ExpectedLinks] = {}
     collectives: Mapping[Collective, ExpectedCollective] = {}
+    platform: PlatformName | None = None
+    driver: _Versions | None = None
+    firmware: _Versions | None = None
+    min_memory_gib: _Amount | None = None
+    min_power_limit_watts: _Amount | None = None
+    acs: _Acs | None = None
+    iommu: _Iommu | None = None
+    network: ExpectedNetwork | None = None
+
+
+class Section(Table, frozen=True):
+    """What holds for one GPU model, over what the rest of the file says."""
+
+    base: PlatformName | None = None
+    margins: Margins = Margins()
+    silence: Mapping[_NodeRuleName, _Reason] = {}
+    severity: Mapping[_NodeRuleName, Severity] = {}
+    expect: Expected = Expected()
+
+
+class PolicyFile(Table, frozen=True):
+    format: _Format
+    # A shipped policy, which the file adds to.
+    base: PlatformName | None = None
+    margins: Margins = Margins()
+    silence: Mapping[_RuleName, _Reason] = {}
+    severity: Mapping[_RuleName, Severity] = {}
+    expect: Expected = Expected()
+    model: Mapping[str, Section] = {}
+
+
+@dataclass(frozen=True)
+class PolicyName:
+    """The policy that a node was held to: a file or a platform, the hash of its text, and its section."""
+
+    name: str
+    sha256: str
+    section: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,25 +148,27 @@ class Policy:
     # The reason for each rule that is silenced. Such a rule is listed as unchecked, with its reason.
     silenced: Mapping[str, str] = field(default_factory=dict)
     expected: Expected = field(default_factory=Expected)
+    severities: Mapping[str, Severity] = field(default_factory=dict)
+    # By words of a model's name, the whole policy for such nodes.
+    sections: Mapping[str, Policy] = field(default_factory=dict)
+    name: PolicyName | None = field(default=None, compare=False)
 
+    def for_models(self, models: Iterable[str | None]) -> Policy:
+        """The section with the longest name that fits the commonest model. Without one, the policy itself."""
+        model = next((model for model, _ in Counter(filter(None, models)).most_common()), "")
+        fitting = (
+            key for key in self.sections if re.search(rf"(?i)(?<![^\W_]){re.escape(key)}(?![^\W_])", model)
+        )
+        return self.sections.get(max(fitting, key=len, default=""), self)
 
-_RuleName = Enum("_RuleName", {name: name for name in RULE_NAMES})  # type: ignore[misc]
+    def applied_to(self, alerts: Iterable[AnyAlert]) -> list[AnyAlert]:
+        """Less those that it silences, and with its severities."""
+        return [self.graded(alert) for alert in alerts if alert.rule not in self.silenced]
 
-
-class _PolicyFile(Table, frozen=True):
-    format: _Format
-    margins: Margins = Margins()
-    silence: Mapping[_RuleName, _Reason] = {}
-    expect: Expected = Expected()
-
-
-def load_policy(path: str | PathLike[str] | None) -> Policy:
-    """With no path, the defaults."""
-    if path is None:
-        return Policy()
-    file = read_toml(Path(path), _PolicyFile)
-    return Policy(
-        margins=file.margins,
-        silenced={rule.value: reason.strip() for rule, reason in file.silence.items()},
-        expected=replace(file.expect, model=file.expect.model and file.expect.model.strip()),
-    )
+    def graded(self, alert: AnyAlert) -> AnyAlert:
+        """A fault that is only suspected stays so."""
+        severity = self.severities.get(alert.rule, alert.severity)
+        if alert.suspected or severity is alert.severity:
+            return alert
+        message = f"{alert.message} The policy changes this from {alert.severity} to {severity}."
+        return replace(alert, severity=severity, message=message)

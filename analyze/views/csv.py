@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections.abc import Collection, Iterable, Mapping
 
 from linkprobe.analyze.node.result import Analysis
 from linkprobe.analyze.views import documents as doc
@@ -40,20 +41,21 @@ def render_csv(analysis: Analysis) -> str:
     run, marks = analysis.capture.run, Marks(analysis.alerts)
     common = {"origin": run.origin, "complete": run.complete, "host": run.host}
     common |= {"verdict": analysis.verdict, "stop_reason": run.stop_reason}
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
+    rows = []
     for cell, measurement in measurement_documents(analysis).items():
         rules = " ".join(dict.fromkeys(alert.rule for alert in marks.alerts(cell)))
-        row = to_builtins(measurement) | common | {"alerts": rules}
-        writer.writerow(_field(row.get(column)) for column in COLUMNS)
+        rows.append(to_builtins(measurement) | common | {"alerts": rules})
     for figure in collective_documents(analysis):
-        row = to_builtins(figure) | common | {"gpus": " ".join(figure.gpus)}
-        writer.writerow(_field(row.get(column)) for column in COLUMNS)
-    if not (
-        analysis.estimates or analysis.collectives or run.complete
-    ):  # a heading alone would not say what happened
-        writer.writerow(_field(common.get(column)) for column in COLUMNS)
+        rows.append(to_builtins(figure) | common | {"gpus": " ".join(figure.gpus)})
+    # A heading alone would not say what happened.
+    return csv_text(COLUMNS, rows if rows or run.complete else [common])
+
+
+def csv_text(columns: Collection[str], rows: Iterable[Mapping[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_field(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 

@@ -15,8 +15,9 @@ from linkprobe.analyze.compare.result import HostResult, Matching, Side, Skipped
 from linkprobe.analyze.model.alert import Severity, Verdict
 from linkprobe.analyze.model.coverage import Area, Status, Yardstick
 from linkprobe.analyze.model.method import Kind
-from linkprobe.analyze.node.result import Placement, Unchecked
+from linkprobe.analyze.node.result import Placement, Requirement, Unchecked
 from linkprobe.analyze.node.soak import SoakSummary
+from linkprobe.analyze.policy.file import PolicyName
 from linkprobe.analyze.stats.shortfall import Change
 from linkprobe.analyze.stats.steps import Shape
 from linkprobe.schemas import vocabulary as words
@@ -316,6 +317,8 @@ class Analysis(Document):
     nccl: Library | None
     placement: Placement | None
     soak: SoakSummary | None
+    policy: PolicyName | None
+    requirements: Annotated[Sequence[Requirement], about("All that the policy requires, met or not.")]
 
 
 class Nearest(Document):

@@ -126,6 +126,15 @@ def library_line(library: Library) -> str:
     return "; ".join(part for part in parts if isinstance(part, str))
 
 
+def policy_line(analysis: Analysis) -> str | None:
+    """Such as "site.toml, section H100: 8 of 9 requirements met"."""
+    if not (policy := analysis.policy):
+        return None
+    name = policy.name + (f", section {policy.section}" if policy.section else "")
+    met, count = sum(one.result is Verdict.PASS for one in analysis.requirements), len(analysis.requirements)
+    return f"{name}: {met} of {counted(count, 'requirement')} met" if count else f"{name}: no requirements"
+
+
 def soak_line(soak: SoakSummary) -> str:
     """Such as "4 h with heat, in 244 rounds; links loaded 98% of the time; 1.4 PB verified, none wrong"."""
     length = f"{format_duration(soak.seconds)}{' with heat' * soak.heat}, in {counted(soak.rounds, 'round')}"

@@ -15,7 +15,7 @@ from linkprobe.analyze.views import documents as doc
 from linkprobe.analyze.views.json import node_document, to_builtins
 from linkprobe.schemas.vocabulary import LinkClass
 
-_RATE_COLUMNS = {
+RATE_COLUMNS = {
     Kind.PEER: "peer_gb_per_s",
     Kind.HOST_TO_GPU: "host_to_gpu_gb_per_s",
     Kind.GPU_TO_HOST: "gpu_to_host_gb_per_s",
@@ -26,7 +26,7 @@ SCHEMA = pa.schema(
     {
         **dict.fromkeys(("host", "capture", "verdict", "summary"), pa.string()),
         "rules": pa.list_(pa.string()),
-        **dict.fromkeys(("share", *_RATE_COLUMNS.values()), pa.float64()),
+        **dict.fromkeys(("share", *RATE_COLUMNS.values()), pa.float64()),
         **dict.fromkeys(("group", "origin"), pa.string()),
         "complete": pa.bool_(),
         "started_at": pa.timestamp("us", tz="UTC"),
@@ -39,7 +39,7 @@ _MEANINGS = {
     **doc.meanings(doc.Node),
     **{
         column: f"Its {KIND_NAMES[kind]} rate in the main large-copy test, on the best class of links."
-        for kind, column in _RATE_COLUMNS.items()
+        for kind, column in RATE_COLUMNS.items()
     },
     "verdict": "fail, inconclusive or pass; missing for a host with no capture; skipped for a damaged one.",
     "labels": "The capture's labels, as JSON text.",
@@ -75,7 +75,7 @@ def render_parquet(fleet: Fleet) -> bytes:
 
 def _rates(group: Group) -> dict[str, tuple[float | None, ...]]:
     main = [spread for spread in group.distributions if spread.headline and is_bulk(spread.measure)]
-    main = [spread for spread in main if spread.measure.test.kind in _RATE_COLUMNS]
+    main = [spread for spread in main if spread.measure.test.kind in RATE_COLUMNS]
     # The last one stands: the best class, and within it the links that most nodes have.
     main.sort(key=lambda s: (-list(LinkClass).index(s.measure.link_class), -s.values.count(None), s.median))
-    return {_RATE_COLUMNS[spread.measure.test.kind]: spread.values for spread in main}
+    return {RATE_COLUMNS[spread.measure.test.kind]: spread.values for spread in main}

@@ -18,7 +18,7 @@ from linkprobe.analyze.node.result import Analysis
 from linkprobe.analyze.views.headings import provenance_of, summary_line
 from linkprobe.analyze.views.json import collective_documents, measurement_documents, to_builtins
 from linkprobe.schemas.text import printable
-from linkprobe.schemas.vocabulary import Operation
+from linkprobe.schemas.vocabulary import Operation, Origin
 
 
 class Metric(NamedTuple):
@@ -97,39 +97,55 @@ class _Gauges(Collector):
         self._result = result
 
     def collect(self) -> list[GaugeMetricFamily]:
-        result, provenance = self._result, provenance_of(self._result)
+        result = self._result
         declared, series = (
             (FLEET_METRICS, _fleet_series(result))
             if isinstance(result, Fleet)
-            else (METRICS, _series(result))
+            else (METRICS, _node_series(result))
         )
         gauges = {
             name: GaugeMetricFamily(name, meaning, labels=(*COMMON_LABELS, *labels))
             for name, (labels, meaning) in declared.items()
         }
-        common = provenance.origin, str(not provenance.partial).lower()
         for name, labels, value in series:
             if value is not None:
                 # Prometheus takes an empty label for an absent one.
-                texts = ["" if label is None else printable(str(label)) for label in (*common, *labels)]
+                texts = ["" if label is None else printable(str(label)) for label in labels]
                 gauges[name].add_metric(texts, float(f"{value:.13g}"))
         return [gauge for gauge in gauges.values() if gauge.samples]
+
+
+def _labelled(origin: Origin | None, complete: bool, series: Iterable[_Series]) -> Iterator[_Series]:
+    return ((name, (origin, str(complete).lower(), *labels), value) for name, labels, value in series)
 
 
 def _fleet_series(fleet: Fleet) -> Iterator[_Series]:
     counts: Counter[str] = Counter(node.verdict for node in fleet.nodes)
     counts.update(missing=len(fleet.missing), skipped=len(fleet.skipped))
-    yield from (("linkprobe_fleet_verdict", [one], one is fleet.verdict) for one in Verdict)
-    yield from (("linkprobe_fleet_nodes", [one], counts[one]) for one in (*Verdict, "missing", "skipped"))
+    whole: list[_Series] = [
+        *(("linkprobe_fleet_verdict", [one], one is fleet.verdict) for one in Verdict),
+        *(("linkprobe_fleet_nodes", [one], counts[one]) for one in (*Verdict, "missing", "skipped")),
+        *(("linkprobe_fleet_node_verdict", (host, "missing"), 1) for host in fleet.missing),
+    ]
+    provenance = provenance_of(fleet)
+    # With no capture, nothing is simulated or imported, and an alert must still fire.
+    yield from _labelled(provenance.origin or Origin.MEASURED, not provenance.partial, whole)
     # Of two captures of one age the worse stands, since a repeated series makes the collector drop the file.
-    nodes = {node.name: node for node in reversed(fleet.nodes)}
-    for name, node in sorted(nodes.items()):
-        yield "linkprobe_fleet_node_verdict", (name, node.verdict), 1
-        yield "linkprobe_fleet_node_summary_info", (name, node.summary), 1 if node.summary else None
-        yield "linkprobe_fleet_node_speed_ratio", [name], node.share
+    for (name, origin), node in sorted(
+        {(node.name, node.origin): node for node in fleet.nodes[::-1]}.items()
+    ):
         started = node.started_at.timestamp() if node.started_at else None
-        yield "linkprobe_fleet_node_capture_start_time_seconds", [name], started
-    yield from (("linkprobe_fleet_node_verdict", (host, "missing"), 1) for host in fleet.missing)
+        own: list[_Series] = [
+            ("linkprobe_fleet_node_verdict", (name, node.verdict), 1),
+            ("linkprobe_fleet_node_summary_info", (name, node.summary), 1 if node.summary else None),
+            ("linkprobe_fleet_node_speed_ratio", [name], node.share),
+            ("linkprobe_fleet_node_capture_start_time_seconds", [name], started),
+        ]
+        yield from _labelled(origin, node.complete, own)
+
+
+def _node_series(analysis: Analysis) -> Iterator[_Series]:
+    return _labelled(analysis.capture.run.origin, analysis.capture.run.complete, _series(analysis))
 
 
 def _series(analysis: Analysis) -> Iterator[_Series]:

@@ -114,6 +114,26 @@ class Redactor:
         )
 
 
+def redacted(capture: Capture) -> Capture:
+    """For one that is already made, here or by an import, whose files' names may name the machine."""
+    import pyarrow as pa
+
+    redactor = Redactor(capture.run.host, capture.devices)
+
+    def with_column(table: pa.Table, name: str, values: list[str | None]) -> pa.Table:
+        return table.set_column(table.column_names.index(name), name, pa.array(values, pa.string()))
+
+    details = [detail and redactor.text(detail) for detail in capture.checks["detail"].to_pylist()]
+    capture = redactor.capture(capture)
+    return replace(
+        capture,
+        checks=with_column(capture.checks, "detail", details),
+        samples=with_column(capture.samples, "source", [None] * len(capture.samples)),
+        events=tuple(replace(event, source=None) for event in capture.events),
+        collectives=tuple(replace(call, source=None) for call in capture.collectives),
+    )
+
+
 def _port_names(ports: Iterable[Port]) -> dict[str, str]:
     """Each port's id, with a number in the place of a device's name that holds a GUID or a MAC address."""
     devices: dict[str, str] = {}

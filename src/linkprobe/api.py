@@ -72,7 +72,7 @@ def make_capture(
 def analyze_sources(*sources: PathLike, policy: PathLike | None = None) -> dict[str, Any]:
     """What `linkprobe analyze --json` prints, for a capture folder or for other tools' output files."""
     from linkprobe.analyze.node.judge import analyze
-    from linkprobe.analyze.policy.file import load_policy
+    from linkprobe.analyze.policy.load import load_policy
     from linkprobe.analyze.views.json import analysis_document, to_builtins
     from linkprobe.load import load_sources
 
@@ -83,7 +83,7 @@ def analyze_sources(*sources: PathLike, policy: PathLike | None = None) -> dict[
 def compare_sources(before: PathLike, after: PathLike, *, policy: PathLike | None = None) -> dict[str, Any]:
     """What `linkprobe compare --json` prints."""
     from linkprobe.analyze.compare.judge import compare_sides
-    from linkprobe.analyze.policy.file import load_policy
+    from linkprobe.analyze.policy.load import load_policy
     from linkprobe.analyze.views.json import comparison_document, to_builtins
     from linkprobe.load import load_side
 

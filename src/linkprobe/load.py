@@ -17,6 +17,7 @@ from linkprobe.analyze.model.wording import listed
 from linkprobe.analyze.policy.file import Policy
 from linkprobe.parallel import map_locally, map_on_cluster
 from linkprobe.paths import as_text
+from linkprobe.schemas.archive import SUFFIXES, holds_no_capture, is_archive
 from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.layout import ROUNDS_FOLDER, is_capture
@@ -28,15 +29,16 @@ Progress = Callable[[int, int], None]
 
 
 def load_sources(sources: Sequence[str]) -> Capture:
-    """One capture folder; or any number of other tools' files, folders of them, and `-`."""
+    """One capture, as a folder or packed; or any number of other tools' files, folders of them, and `-`."""
     captures = [source for source in sources if _is_capture(source)]
-    if captures and len(sources) > 1:
-        raise LinkprobeError(
-            f"{captures[0]} is a capture, which cannot be merged with other sources. Give it alone; use "
-            "`linkprobe compare` for two, or `linkprobe fleet` for many."
-        )
     if captures:
-        return read_capture(Path(captures[0]))
+        capture = read_capture(Path(captures[0]))
+        if len(sources) > 1:
+            raise LinkprobeError(
+                f"{captures[0]} is a capture, which cannot be merged with other sources. Give it alone; use "
+                "`linkprobe compare` for two, or `linkprobe fleet` for many."
+            )
+        return capture
 
     from linkprobe.capture.importers.merge import import_files
 
@@ -48,14 +50,15 @@ def _is_capture(source: str) -> bool:
     path = Path(source)
     try:
         if source == "-" or not source:
-            return False
-        if is_capture(path):
+            return source == "-" and is_archive(source)
+        if is_capture(path) or is_archive(source):
             return True
         folder = path.parent.parent if path.parent.name == ROUNDS_FOLDER else path.parent
         if path.suffix == ".parquet" and path.is_file() and is_capture(folder):
             raise LinkprobeError(f"{source} is one table of a capture. Give its folder, {folder}.")
         entries = list(path.iterdir()) if path.is_dir() else []
-        if any(map(is_capture, entries)) and not any(entry.is_file() for entry in entries):
+        loose = any(entry.is_file() and not _is_packed(entry) for entry in entries)
+        if entries and not loose and (any(map(is_capture, entries)) or any(_archives(path))):
             raise LinkprobeError(
                 f"{source} is a folder of captures. Name one, or use `linkprobe fleet {source}`."
             )
@@ -84,10 +87,10 @@ def find_captures(roots: Iterable[Path]) -> tuple[list[Path], list[Skipped]]:
         seen.add(place)
         try:
             # A capture that died before its first table has left only its claim on the folder.
-            if is_capture(folder) or _is_bare_claim(folder):
+            if folder.is_file() or is_capture(folder) or _is_bare_claim(folder):
                 captures.append(folder)
             else:
-                pending += sorted(_subfolders(folder), reverse=True)
+                pending += sorted([*_subfolders(folder), *_archives(folder)], reverse=True)
         except OSError as error:
             closed.append(_skipped(folder, f"{folder} cannot be searched: {error.strerror}."))
     return captures, closed
@@ -107,6 +110,18 @@ def _is_bare_claim(folder: Path) -> bool:
 def _subfolders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
         return [folder / entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(".")]
+
+
+def _is_packed(file: Path) -> bool:
+    return file.name.lower().endswith(SUFFIXES) and not file.name.startswith(".")
+
+
+def _archives(folder: Path) -> Iterator[Path]:
+    """Less those of other things, and any that lies beside the folder that it was packed from."""
+    for file in filter(_is_packed, folder.iterdir()):
+        stem = next(file.name[: -len(suffix)] for suffix in SUFFIXES if file.name.lower().endswith(suffix))
+        if file.is_file() and not (is_capture(folder / stem) or holds_no_capture(file)):
+            yield file
 
 
 def load_side(source: str | os.PathLike[str]) -> Captures:
@@ -142,10 +157,11 @@ def load_fleet(
     scheduler: str | None = None,
     progress: Progress = lambda done, total: None,
     allow_none: bool = False,
+    with_gpus: bool = False,
 ) -> tuple[list[Profile], list[Skipped]]:
     """A profile of every capture under the paths."""
     captures, skipped = find_sources(roots, allow_none=allow_none)
-    reduce = partial(profile_of, policy=policy or Policy())
+    reduce = partial(profile_of, policy=policy or Policy(), with_gpus=with_gpus)
     results = _reduce_all(reduce, captures, skipped, scheduler, progress)
     return [profile.located(Path(as_text(path))) for path, profile in results], skipped
 
@@ -170,7 +186,7 @@ def find_sources(roots: Sequence[Path], *, allow_none: bool = False) -> tuple[li
             raise LinkprobeError(f"{root} does not exist. {remedy}")
     captures, skipped = find_captures(root for root in roots if root.is_dir())
     # A file is another tool's output for one node. If it is not, it is listed, and the fleet cannot pass.
-    captures += dict.fromkeys(root for root in roots if not root.is_dir())
+    captures += dict.fromkeys(root for root in roots if not root.is_dir() and root not in captures)
     if not (captures or skipped or allow_none):
         raise LinkprobeError(
             f"No capture was found in {listed([str(root) for root in roots])}. {remedy} "

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from linkprobe.analyze.blame.advice import Advice, advice_on_import
@@ -64,7 +65,33 @@ class Held:
     yardstick: Yardstick
 
 
-Observation = Hit | Gap | Held
+@dataclass(frozen=True)
+class Demand:
+    """One requirement of the policy, and all that came of checking it."""
+
+    # As in the policy, below `expect`.
+    key: str
+    required: str
+    # None if the capture does not show it.
+    measured: str | None
+    reports: Sequence[Hit | Gap | Held]
+    # It is not met, though another requirement's hit stands for that.
+    unmet: bool = False
+
+
+Observation = Hit | Gap | Held | Demand
+
+
+def tally(values: Iterable[object]) -> str | None:
+    """What several GPUs or links have, such as "x16 on 7, x8 on 1". None if nothing is known."""
+    counts = Counter("not known" if value is None else str(value) for value in values)
+    if counts.keys() <= {"not known"}:
+        return None
+    return (
+        ", ".join(f"{value} on {count}" for value, count in counts.most_common())
+        if len(counts) > 1
+        else min(counts)
+    )
 
 
 def behind(

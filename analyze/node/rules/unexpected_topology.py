@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import permutations
 
-from linkprobe.analyze.blame.advice import PCIE_TRAINED_DOWN, Advice
-from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
+from linkprobe.analyze.blame.advice import Advice
+from linkprobe.analyze.blame.rule import Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.coverage import Yardstick
 from linkprobe.analyze.model.hardware import Query
-from linkprobe.analyze.model.parts import WHOLE_MACHINE, Medium, Part, PartKind, gpus_in, pairs_of, unit_of
-from linkprobe.analyze.model.wording import direction, quoted, rate_text
+from linkprobe.analyze.model.machine import Connection
+from linkprobe.analyze.model.parts import WHOLE_MACHINE, Medium, gpus_in, pairs_of, unit_of
+from linkprobe.analyze.model.wording import direction, quoted, rate_span, rate_text
 from linkprobe.analyze.node.collectives import floor_curves
 from linkprobe.analyze.node.evidence import Evidence
+from linkprobe.analyze.node.rules.expected_settings import UNEXPECTED_GPUS, check_settings
 from linkprobe.analyze.node.rules.groups import RUN_COLLECTIVES, bus_reading, library
-from linkprobe.analyze.node.rules.hits import Gap, Held, Observation, behind, graded
-from linkprobe.analyze.policy.file import Expected, ExpectedLinks
+from linkprobe.analyze.node.rules.hits import Demand, Gap, Held, Observation, behind, graded, tally
+from linkprobe.analyze.policy.file import ExpectedLinks
 from linkprobe.analyze.policy.margins import Tolerance
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import HOST_CLASSES, Collective, Fact, LinkClass
 
 # A floor is the site's own margin, so nothing is added to it.
 _NO_MARGIN = Tolerance(0.0, 0.0)
+_FLAGS: dict[bool | None, str] = {True: "true", False: "false"}
 
-UNEXPECTED_GPUS = Advice(
-    ("a GPU has failed or been replaced", "the policy is for another kind of machine"), Query.GPU_LIST
-)
 UNEXPECTED_LINKS = Advice(
     ("a link is down or degraded", "the policy is for another kind of machine"), Query.TOPOLOGY
 )
@@ -43,46 +43,61 @@ BELOW_FLOOR = Advice(
 
 
 def check(evidence: Evidence) -> Iterator[Observation]:
-    expected = evidence.policy.expected
-    if expected == Expected():
+    demands = list(_demands(evidence))
+    if not demands:
         yield Gap("no policy declares what the machine should be", applies=False)
-        return
-    if not (evidence.devices or evidence.capture.run.topology_source):
-        yield Gap("the machine's GPUs could not be listed")
-        return
-    count = len(evidence.cards)
-    right_count = expected.gpus in (None, count)
-    if not right_count:
-        text = f"{counted(count, 'GPU')}, and the policy expects {expected.gpus}"
-        hit = _differs(text, f"The machine has {text}.", WHOLE_MACHINE, UNEXPECTED_GPUS)
-        yield replace(hit, severity=Severity.CRITICAL) if count < (expected.gpus or 0) else hit
-    yield from _check_gpus(evidence, expected)
+    unlisted = not (evidence.devices or evidence.capture.run.topology_source)
+    for demand in demands:
+        if unlisted:
+            demand = Demand(
+                demand.key, demand.required, None, [Gap("the machine's GPUs could not be listed")]
+            )
+        yield demand
+        yield from demand.reports
+
+
+def _demands(evidence: Evidence) -> Iterator[Demand]:
+    expected, count = evidence.policy.expected, len(evidence.cards)
+    if evidence.policy.sections:
+        yield _no_section(evidence)
+    if expected.gpus is not None:
+        yield Demand("gpus", str(expected.gpus), str(count), list(_check_count(count, expected.gpus)))
+    yield from check_settings(RULE, evidence)
     for link_class, wanted in expected.links.items():
-        yield from _check_links(evidence, link_class, wanted, count_pairs=right_count)
+        yield from _link_demands(evidence, link_class, wanted, count_pairs=expected.gpus in (None, count))
     for collective, floor in expected.collectives.items():
-        yield from _check_collective(evidence, collective, floor.min_gb_per_s)
+        curve, size = floor_curves(evidence).get(collective, (None, 0))
+        yield Demand(
+            f"collectives.{collective}.min_gb_per_s",
+            f"at least {floor.min_gb_per_s:g} GB/s",
+            rate_text(curve.estimates[size].rate) if curve else None,
+            list(_check_collective(evidence, collective, floor.min_gb_per_s)),
+        )
 
 
-def _differs(brief: str, text: str, part: Part, remedy: Advice) -> Hit:
-    return Hit(rule=RULE, severity=Severity.WARNING, brief=brief, detail=text, part=part, advice=remedy)
+def _no_section(evidence: Evidence) -> Demand:
+    required = f"one of {', '.join(map(quoted, evidence.policy.sections))}"
+    models = tally(gpu.model and quoted(gpu.model) for gpu in evidence.devices.values())
+    if not evidence.devices:
+        return Demand(
+            "model", required, "no GPU", [_differs("no GPU", "The policy expects some.", UNEXPECTED_GPUS)]
+        )
+    return Demand(
+        "model", required, models, [Gap(f"it has no section for {models or 'GPUs of an unknown model'}")]
+    )
 
 
-def _check_gpus(evidence: Evidence, expected: Expected) -> Iterator[Observation]:
-    for gpu in evidence.gpus:
-        if expected.model and gpu.model is None:
-            yield Gap("a GPU's model is not known")
-        elif expected.model and expected.model.casefold() not in (gpu.model or "").casefold():
-            text = f"{quoted(gpu.model or '')}, and the policy expects {quoted(expected.model)}"
-            hit = _differs(text, f"Its model is {text}.", Part(PartKind.GPU, (gpu.id,)), UNEXPECTED_GPUS)
-            yield replace(hit, explains=Effect.NOTHING)  # the wrong model is no excuse for a slow link
-        wanted = (expected.pcie_generation, expected.pcie_width)
-        for prefix, has, least in zip(("generation ", "x"), evidence.pcie_link(gpu), wanted, strict=True):
-            if least and has is None:
-                yield Gap("a GPU's PCIe generation or width is not known")
-            elif least and has is not None and has < least:
-                text = f"{prefix}{has}, and the policy expects {prefix}{least}"
-                part = Part(PartKind.HOST_LINK, (gpu.id,))
-                yield _differs(text, f"Its PCIe link is {text}.", part, PCIE_TRAINED_DOWN)
+def _check_count(count: int, wanted: int) -> Iterator[Hit]:
+    if count != wanted:
+        text = f"{counted(count, 'GPU')}, and the policy expects {wanted}"
+        hit = _differs(text, f"The machine has {text}.", UNEXPECTED_GPUS)
+        yield replace(hit, severity=Severity.CRITICAL) if count < wanted else hit
+
+
+def _differs(brief: str, text: str, remedy: Advice) -> Hit:
+    return Hit(
+        rule=RULE, severity=Severity.WARNING, brief=brief, detail=text, part=WHOLE_MACHINE, advice=remedy
+    )
 
 
 def _is_classed(evidence: Evidence, link_class: LinkClass) -> bool:
@@ -94,63 +109,89 @@ def _is_classed(evidence: Evidence, link_class: LinkClass) -> bool:
     return all(evidence.links[pair].link_class is not LinkClass.UNKNOWN for pair in pairs)
 
 
-def _check_links(
+def _link_demands(
     evidence: Evidence, link_class: LinkClass, wanted: ExpectedLinks, *, count_pairs: bool
-) -> Iterator[Observation]:
+) -> Iterator[Demand]:
+    """Where the number of GPUs is wrong, so is that of pairs, and `count_pairs` keeps that one finding."""
     connections = evidence.of_class(link_class)
+    count = len(connections)
     unknown = link_class is not LinkClass.UNKNOWN and not _is_classed(evidence, link_class)
+    gaps = [Gap(f"without the whole topology, it is not known which links are {link_class}")] * unknown
     # To require anything of a class is to require the class, unless the policy says that it is empty.
-    required = wanted.pairs is None and wanted != ExpectedLinks() and link_class is not LinkClass.ON_DEVICE
-    if unknown and wanted != ExpectedLinks():
-        yield Gap(f"without the whole topology, it is not known which links are {link_class}")
-    elif count_pairs and (wanted.pairs not in (None, len(connections)) or (required and not connections)):
-        expects = "some" if wanted.pairs is None else wanted.pairs
-        text = f"{len(connections)} {link_class} directions, and the policy expects {expects}"
-        yield _differs(text, f"The machine has {text}.", WHOLE_MACHINE, UNEXPECTED_LINKS)
+    lacking = wanted.pairs is None and not count and link_class is not LinkClass.ON_DEVICE
+    if wanted.pairs is not None or (lacking and wanted != ExpectedLinks() and not unknown):
+        expects, unmet = "some" if lacking else str(wanted.pairs), count != wanted.pairs and not unknown
+        text = f"{count} {link_class} directions, and the policy expects {expects}"
+        hits = [_differs(text, f"The machine has {text}.", UNEXPECTED_LINKS)] * (unmet and count_pairs)
+        yield Demand(
+            f"links.{link_class}.pairs", expects, None if unknown else str(count), [*gaps, *hits], unmet
+        )
 
+    def demand(key: str, required: str, measured: str | None, reports: Iterable[Hit | Gap | Held]) -> Demand:
+        absent = not (count or unknown or link_class is LinkClass.ON_DEVICE or wanted.pairs == 0)
+        measured = measured if measured or count or unknown else "no such links"
+        return Demand(f"links.{link_class}.{key}", required, measured, [*gaps, *reports], absent)
+
+    if least := wanted.link_count:
+        counts = tally(one.link.link_count for one in connections)
+        yield demand("link_count", f"at least {least}", counts, _check_link_counts(connections, least))
+    if (flag := wanted.peer_access) is not None:
+        flags = tally(_FLAGS.get(one.link.peer_access) for one in connections)
+        yield demand("peer_access", _FLAGS[flag], flags, _check_peer_access(connections, flag))
+    if floor := wanted.min_gb_per_s:
+        rates = [figure.rate for figure in evidence.floor_figures(link_class)]
+        reports = _check_floor(evidence, link_class, floor)
+        yield demand("min_gb_per_s", f"at least {floor:g} GB/s", rate_span(rates) if rates else None, reports)
+
+
+def _check_link_counts(connections: Sequence[Connection], least: int) -> Iterator[Hit | Gap]:
     for connection in connections:
-        link, texts = connection.link, []
-        if wanted.link_count and link.link_count is None:
-            yield Gap(f"the link count of {link_class} pairs is not known")
-        elif wanted.link_count and (link.link_count or 0) < wanted.link_count:
-            texts.append(
-                f"{counted(link.link_count or 0, 'link')}, and the policy expects {wanted.link_count}"
-            )
-        if wanted.peer_access is not None and link.peer_access is None:
-            yield Gap(f"the peer-access flag of {link_class} pairs is not known")
-        elif wanted.peer_access is not None and link.peer_access is not wanted.peer_access:
-            texts.append(
-                "no peer access, and the policy expects it"
-                if wanted.peer_access
-                else "peer access, and the policy expects none"
-            )
-        for text in texts:
-            yield Hit(
-                rule=RULE,
-                severity=Severity.WARNING,
-                brief=text,
-                detail=f"{direction(connection.pair)} has {text}.",
-                pair=connection.pair,
-                medium=connection.medium,
-                advice=UNEXPECTED_LINKS,
-            )
-
-    if wanted.min_gb_per_s:
-        figures = evidence.floor_figures(link_class)
-        yield Held(figures, Yardstick.POLICY)
-        # Each GPU's host links are measured to one NUMA node of a class, of the several that it may have.
-        floored = {unit_of(figure.connection.pair) for figure in figures}
-        # As with a model or a width, nothing is required of a GPU that `--devices` left out.
-        chosen = {gpu.id for gpu in evidence.gpus}
-        if (link_class is LinkClass.ON_DEVICE and not figures) or any(
-            unit_of(c.pair) not in floored for c in connections if chosen.issuperset(gpus_in([c.pair]))
-        ):
-            yield Gap(f"not every {link_class} link has a copy of 16 MiB or more to hold to the floor")
-        for figure in figures:
-            yield from behind(RULE, figure, wanted.min_gb_per_s, "the policy's floor of", _NO_MARGIN)
+        if (count := connection.link.link_count) is None:
+            yield Gap(f"the link count of {connection.link.link_class} pairs is not known")
+        elif count < least:
+            yield _on_pair(connection, f"{counted(count, 'link')}, and the policy expects {least}")
 
 
-def _check_collective(evidence: Evidence, collective: Collective, floor: float) -> Iterator[Observation]:
+def _check_peer_access(connections: Sequence[Connection], wanted: bool) -> Iterator[Hit | Gap]:
+    text = (
+        "no peer access, and the policy expects it" if wanted else "peer access, and the policy expects none"
+    )
+    for connection in connections:
+        if connection.link.peer_access is None:
+            yield Gap(f"the peer-access flag of {connection.link.link_class} pairs is not known")
+        elif connection.link.peer_access is not wanted:
+            yield _on_pair(connection, text)
+
+
+def _on_pair(connection: Connection, text: str) -> Hit:
+    return Hit(
+        rule=RULE,
+        severity=Severity.WARNING,
+        brief=text,
+        detail=f"{direction(connection.pair)} has {text}.",
+        pair=connection.pair,
+        medium=connection.medium,
+        advice=UNEXPECTED_LINKS,
+    )
+
+
+def _check_floor(evidence: Evidence, link_class: LinkClass, floor: float) -> Iterator[Hit | Gap | Held]:
+    figures = evidence.floor_figures(link_class)
+    yield Held(figures, Yardstick.POLICY)
+    # Each GPU's host links are measured to one NUMA node of a class, of the several that it may have.
+    floored = {unit_of(figure.connection.pair) for figure in figures}
+    # As with a model or a width, nothing is required of a GPU that `--devices` left out.
+    chosen = {gpu.id for gpu in evidence.gpus}
+    asked = (c for c in evidence.of_class(link_class) if chosen.issuperset(gpus_in([c.pair])))
+    if (link_class is LinkClass.ON_DEVICE and not figures) or any(
+        unit_of(c.pair) not in floored for c in asked
+    ):
+        yield Gap(f"not every {link_class} link has a copy of 16 MiB or more to hold to the floor")
+    for figure in figures:
+        yield from behind(RULE, figure, floor, "the policy's floor of", _NO_MARGIN)
+
+
+def _check_collective(evidence: Evidence, collective: Collective, floor: float) -> Iterator[Hit | Gap]:
     """A floor is for one number of GPUs, which is taken to be the machine's."""
     judged = floor_curves(evidence).get(collective)
     if not judged:
@@ -176,7 +217,7 @@ def _check_collective(evidence: Evidence, collective: Collective, floor: float) 
 
 RULE = Rule(
     "unexpected-topology",
-    fires="The machine is not what the policy declares: its GPUs, their links, or a rate.",
+    fires="The machine is not what the policy declares: its GPUs, settings, links, network ports or rates.",
     blind_spot="Anything, when there is no policy.",
     stage=Stage.SLOW,
     precedence=4,

@@ -14,7 +14,7 @@ from linkprobe.analyze.model.method import group_matrices
 from linkprobe.analyze.model.wording import machine_line
 from linkprobe.analyze.node.result import Analysis
 from linkprobe.analyze.node.summaries import link_groups
-from linkprobe.analyze.views.headings import count_alerts, skipped_gpus, span_of
+from linkprobe.analyze.views.headings import count_alerts, policy_line, skipped_gpus, span_of
 from linkprobe.analyze.views.terminal.console import lines_of, print_line
 from linkprobe.analyze.views.terminal.figures import Detail, print_figures
 from linkprobe.analyze.views.terminal.jobs import print_collectives, print_placement
@@ -71,6 +71,7 @@ def _print_ending(console: Console, analysis: Analysis) -> None:
     print_placement(console, analysis.placement)
     skipped = _gathered((gpu.id, reason) for gpu, reason in skipped_gpus(analysis.capture))
     paragraphs = {
+        "Policy": _policy_lines(analysis),
         "Skipped": skipped,
         "Notes": analysis.capture.run.notes,
         "Not checked": _unchecked_lines(analysis),
@@ -82,6 +83,15 @@ def _print_ending(console: Console, analysis: Analysis) -> None:
     if analysis.alerts:
         console.print()
     print_summary(console, analysis)
+
+
+def _policy_lines(analysis: Analysis) -> list[str]:
+    unmet = [
+        f"{one.result}: {one.key} is {one.measured or 'not known'}; required: {one.required}"
+        for one in analysis.requirements
+        if one.result is not Verdict.PASS
+    ]
+    return [line, *unmet] if (line := policy_line(analysis)) else []
 
 
 def _unchecked_lines(analysis: Analysis) -> list[str]:

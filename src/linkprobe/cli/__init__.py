@@ -30,6 +30,7 @@ COMMANDS = {
     "fleet": "fleet",
     "history": "history",
     "import": "import_files",
+    "pack": "pack",
     "policy": "policy",
     "topo": "topo",
     "info": "info",

@@ -23,6 +23,7 @@ EXAMPLE = "linkprobe fleet captures/ --expect hosts.txt --by driver --html fleet
 _RENDERERS = {
     "--json": "json:render_json",
     "--parquet": "parquet:render_parquet",
+    "--csv": "sheet:render_sheet",
     "--prometheus": "prometheus:render_prometheus",
     "--html": "html.fleet:render_fleet",
 }
@@ -53,6 +54,9 @@ def command(
     ] = None,
     html: reporting.HtmlOption = None,
     json: reporting.JsonOption = None,
+    csv: Annotated[
+        str | None, typer.Option("--csv", metavar="FILE", help="Write a row for each GPU.")
+    ] = None,
     parquet: Annotated[
         str | None, typer.Option("--parquet", metavar="FILE", help="Write a row for each node.")
     ] = None,
@@ -60,14 +64,14 @@ def command(
     policy: reporting.PolicyOption = None,
 ) -> int:
     """Judge many nodes' captures, each by itself and against like nodes, and list the worst first."""
-    files = {"--json": json, "--parquet": parquet, "--prometheus": prometheus, "--html": html}
+    files = {"--json": json, "--csv": csv, "--parquet": parquet, "--prometheus": prometheus, "--html": html}
     outputs = Outputs(files, (expect, policy), searched=paths)
     age = read_option("--max-age", max_age, lambda text: timedelta(seconds=parse_duration(text)))
     roots = roots_of(paths, expect, policy, *files.values())
     with reporting.never_stale(outputs, _RENDERERS, _unjudged):
         from linkprobe.analyze.fleet.judge import judge_fleet
         from linkprobe.analyze.model.alert import exit_code
-        from linkprobe.analyze.policy.file import load_policy
+        from linkprobe.analyze.policy.load import load_policy
         from linkprobe.hostlist import read_hosts
         from linkprobe.load import load_fleet
 
@@ -75,7 +79,12 @@ def command(
         rules = load_policy(policy)
         with reading_bar() as progress:
             found = load_fleet(
-                roots, rules, scheduler=scheduler, progress=progress, allow_none=bool(expected)
+                roots,
+                rules,
+                scheduler=scheduler,
+                progress=progress,
+                allow_none=bool(expected),
+                with_gpus=csv is not None,
             )
         fleet = judge_fleet(*found, by=by, expected=expected, max_age=age, policy=rules)
         reporting.deliver(fleet, outputs, _RENDERERS, "terminal.fleet:print_fleet")

@@ -32,7 +32,7 @@ def command(
     with reporting.never_stale(outputs, _RENDERERS, _unjudged):
         from linkprobe.analyze.history.judge import judge_history
         from linkprobe.analyze.model.alert import exit_code
-        from linkprobe.analyze.policy.file import load_policy
+        from linkprobe.analyze.policy.load import load_policy
         from linkprobe.load import load_history
 
         rules = load_policy(policy)

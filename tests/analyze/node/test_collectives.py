@@ -6,7 +6,7 @@ import pytest
 
 from linkprobe.analyze.node.judge import analyze
 from linkprobe.analyze.node.starting_policy import starting_policy
-from linkprobe.analyze.policy.file import load_policy
+from linkprobe.analyze.policy.load import load_policy
 from linkprobe.capture.options import parse_suites
 from linkprobe.capture.simulator.spec import MACHINES
 from linkprobe.schemas.capture import Capture

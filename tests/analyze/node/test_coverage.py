@@ -6,7 +6,7 @@ import pytest
 
 from linkprobe.analyze.node.judge import analyze
 from linkprobe.analyze.node.starting_policy import starting_policy
-from linkprobe.analyze.policy.file import load_policy
+from linkprobe.analyze.policy.load import load_policy
 from linkprobe.schemas.units import GIB, KIB, MIB
 from linkprobe.schemas.vocabulary import Fact, Phase, Suite
 from tests.analyze.compare.support import against

@@ -13,7 +13,8 @@ from linkprobe.analyze.model.alert import Alert, Severity, Verdict, exit_code
 from linkprobe.analyze.model.rule_names import RULE_NAMES
 from linkprobe.analyze.node.judge import CHECKS, analyze
 from linkprobe.analyze.node.starting_policy import starting_policy
-from linkprobe.analyze.policy.file import Expected, ExpectedLinks, Policy, load_policy
+from linkprobe.analyze.policy.file import Expected, ExpectedLinks, Policy
+from linkprobe.analyze.policy.load import load_policy
 from linkprobe.schemas.capture import to_table
 from linkprobe.schemas.tables import Check
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, LinkClass, Load, Origin, Outcome

@@ -6,7 +6,8 @@ from msgspec import inspect, structs
 
 from linkprobe.analyze.node.judge import analyze
 from linkprobe.analyze.node.starting_policy import starting_policy
-from linkprobe.analyze.policy.file import Expected, ExpectedLinks, Margins, Policy, load_policy
+from linkprobe.analyze.policy.file import Expected, ExpectedLinks, Margins, Policy
+from linkprobe.analyze.policy.load import load_policy
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.vocabulary import LinkClass
 from linkprobe.schemas.write import write_capture

@@ -15,7 +15,7 @@ class Protected:
     """Every capture's tables, with those of `new_capture`, which is about to be written, and the `inputs`.
 
     An earlier report may lie in a folder of inputs, or among the `searched` paths. There, only another
-    tool's output is an input.
+    tool's output or an archive is an input.
     """
 
     def __init__(
@@ -52,8 +52,11 @@ def _real(path: str | Path) -> Path:
 
 def _is_tool_output(file: Path) -> bool:
     from linkprobe.capture.importers.files import read_paths
+    from linkprobe.schemas.archive import is_archive
     from linkprobe.schemas.input_files import WrongFile
 
+    if is_archive(file):
+        return True
     try:
         read_paths([str(file)])
     except LinkprobeError as error:

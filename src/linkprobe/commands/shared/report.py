@@ -52,7 +52,9 @@ PrometheusOption = Annotated[
 PolicyOption = Annotated[
     str | None,
     typer.Option(
-        "--policy", metavar="FILE.toml", help="Margins, silenced rules and what the machine should be."
+        "--policy",
+        metavar="FILE.toml|NAME",
+        help="What the machine should be: a file, or a name such as hgx-h100.",
     ),
 ]
 FailOnOption = Annotated[
@@ -100,7 +102,7 @@ class Report:
         """
         with never_stale(self._outputs, _RENDERERS, lambda error: _analyze(stand_in(error))):
             from linkprobe.analyze.model.alert import Severity, exit_code
-            from linkprobe.analyze.policy.file import load_policy
+            from linkprobe.analyze.policy.load import load_policy
 
             policy = load_policy(self._policy_file)
             analysis = _analyze(obtain(), policy)
