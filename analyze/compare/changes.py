@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from linkprobe.analyze.compare.matching import Match
-from linkprobe.analyze.compare.properties import ANY_PATH, Property
+from linkprobe.analyze.compare.properties import ANY_PATH, MODEL, Property
 from linkprobe.analyze.compare.result import Difference, Matching
 from linkprobe.analyze.compare.snapshot import Snapshot
 from linkprobe.analyze.model.method import Kind, kind_of
@@ -34,11 +35,15 @@ def find_differences(before: Snapshot, after: Snapshot, match: Match) -> tuple[D
         of_parts = list(_of_unlike_machines(before, after))
     else:
         of_parts = [*_of_parts(before, after, match), *_of_links(before, after, match)]
-    return (
+    found = (
         *_of_machine(before, after, optional=False),
         *of_parts,
         *_of_machine(before, after, optional=True),
     )
+    if any(one.by_design for one in found):
+        # Another model brings its own driver, firmware and clocks. None of those is a change to blame.
+        return tuple(one if one.by_design else replace(one, slows=frozenset()) for one in found)
+    return found
 
 
 def matched_links(before: Snapshot, after: Snapshot, match: Match) -> Iterator[tuple[Pair, Link, Link]]:
@@ -92,7 +97,7 @@ def _of_unlike_machines(before: Snapshot, after: Snapshot) -> Iterator[Differenc
     old, new = _outline(before), _outline(after)
     for key in old:
         if key in new and old[key] != new[key]:
-            yield Difference(key.name, None, old[key], new[key], key.slows)
+            yield Difference(key.name, None, old[key], new[key], key.slows, by_design=key == MODEL)
 
 
 def _outline(snapshot: Snapshot) -> dict[Property, str]:

@@ -18,6 +18,7 @@ from linkprobe.analyze.compare.matching import MachineNames, uuids_of
 from linkprobe.analyze.compare.one_host import judge_one_host
 from linkprobe.analyze.compare.regressions import REGRESSION
 from linkprobe.analyze.compare.result import Comparison, Side, Skipped
+from linkprobe.analyze.compare.side_by_side import side_by_side
 from linkprobe.analyze.compare.snapshot import Snapshot, start_time
 from linkprobe.analyze.model.alert import verdict_of, worst_first
 from linkprobe.analyze.model.coverage import CONFIDENTIAL, gaps_in
@@ -71,6 +72,7 @@ def compare_sides(before: Captures, after: Captures, policy: Policy | None = Non
         hosts=judgement.hosts,
         skipped=skipped,
         alerts=worst_first(alerts),
+        side_by_side=side_by_side(old, new, judgement),
     )
 
 

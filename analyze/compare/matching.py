@@ -72,6 +72,11 @@ def same_models(before: Snapshot, after: Snapshot) -> bool:
     return first == second or not first or not second
 
 
+def same_vendor(before: Snapshot, after: Snapshot) -> bool:
+    """A vendor that is not known contradicts nothing."""
+    return before.vendor is after.vendor or None in (before.vendor, after.vendor)
+
+
 def _same_machine(before: Snapshot, after: Snapshot) -> bool:
     """By the cards' UUIDs, since containers and cloud images give names that mislead both ways.
 

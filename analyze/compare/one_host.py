@@ -10,7 +10,7 @@ from linkprobe.analyze.blame.rule import Hit
 from linkprobe.analyze.compare.changes import find_differences, matched_links
 from linkprobe.analyze.compare.coverage import cover_comparison
 from linkprobe.analyze.compare.losses import loss_hits
-from linkprobe.analyze.compare.matching import Match, match_machines, same_models
+from linkprobe.analyze.compare.matching import Match, match_machines, same_models, same_vendor
 from linkprobe.analyze.compare.paired import paired_rows
 from linkprobe.analyze.compare.regressions import (
     Regression,
@@ -216,6 +216,8 @@ def _remarks(
     named = all(side[-1].run.host for side in (before, after))
     if match.matching is Matching.CLASS:
         yield "The machines are unlike, so they are compared by class, not link by link."
+    elif not same_vendor(before[-1], after[-1]):
+        yield "The machines have different vendors' GPUs."
     elif match.matching is Matching.POSITION:
         yield "Two like nodes: each GPU is compared with the one in the same place in the topology."
     elif named:

@@ -27,6 +27,8 @@ class Property(NamedTuple):
     optional: bool = False
 
 
+MODEL = Property("model")
+
 _OF_MACHINE: dict[Property, Callable[[Capture], object]] = {
     Property("driver"): lambda capture: capture.run.driver_version,
     Property("runtime"): lambda capture: capture.run.runtime_version,
@@ -36,7 +38,7 @@ _OF_MACHINE: dict[Property, Callable[[Capture], object]] = {
     Property("linkprobe", frozenset()): lambda capture: capture.run.linkprobe_version,
 }
 _OF_GPU: dict[Property, Callable[[Device], object]] = {
-    Property("model"): lambda gpu: gpu.model,
+    MODEL: lambda gpu: gpu.model,
     Property("firmware"): lambda gpu: gpu.firmware,
     Property("status", frozenset()): lambda gpu: gpu.status,
     Property("serial", identifies=True): lambda gpu: gpu.serial,

@@ -84,6 +84,7 @@ _SHIFT = replace(REGRESSION, advice=SLOW_CLASS)
 _STAGED_SHARE = 0.4
 # Both directions of a host link are one part, which this kind stands for.
 _HOST_LINKS = Kind.HOST_TO_GPU
+_NOT_OF_PAIRS = (Medium.HOST, Medium.MEMORY, Medium.COLLECTIVE)
 
 
 @dataclass(frozen=True)
@@ -142,13 +143,32 @@ class Regression:
 
     alert: Alert
     suspects: tuple[Difference, ...]
+    # Whether its figures are rates between two GPUs.
+    of_pairs: bool = False
 
     def advised(self, cleared: Callable[[Difference], bool] = lambda difference: False) -> Alert:
         """A change to the whole machine is a likely cause only of what shows across the machine."""
         suspects = sorted((one for one in self.suspects if not cleared(one)), key=lambda one: not one.gpus)
+        if models := next((one for one in suspects if one.by_design), None):
+            return self._between(models)
         causes = [f"the change in {difference}" for difference in suspects]
         likely = sum(bool(one.gpus or not self.alert.part.gpus) for one in suspects)
         return with_causes(self.alert, causes[:likely], causes[likely:])
+
+    def _between(self, models: Difference) -> Alert:
+        """Nothing has changed, and nothing need be broken: these are two products."""
+        caveat = " That is one pair's rate, and not all that a GPU can send." * self.of_pairs
+        return replace(
+            self.alert,
+            summary=f"{self.alert.summary} ({'per pair; ' * self.of_pairs}different GPU models)",
+            message=self.alert.message + caveat,
+            causes=(
+                f"the machines differ by design: {models.after} against {models.before}",
+                "a fault in AFTER, which only a check of that machine can tell",
+            ),
+            next="linkprobe check",
+            workaround=None,
+        )
 
 
 def find_shifts(rows: Sequence[Row]) -> list[Shift]:
@@ -192,8 +212,8 @@ def regression_of(machine: Machine, finding: Finding, differences: Sequence[Diff
     tests = [to_test(hit.cell) for hit in finding.shown if hit.cell and hit.fails]
     others = (test for test in tests if not lead.cell or test != to_test(lead.cell))
     alert = word(machine, finding, remarks=_also(others) if lead.timed else ())
+    media = {hit.medium for hit in finding.own}
     if lead.timed or lead.spread is not None or lead.over is not None:
-        media = {hit.medium for hit in finding.own}
         touched = set(finding.part.gpus or gpus_in(alert.pairs) or chain(*alert.pairs))
         suspects = [
             one
@@ -203,7 +223,10 @@ def regression_of(machine: Machine, finding: Finding, differences: Sequence[Diff
     else:
         # What has changed on the GPUs themselves is the loss, and not its cause.
         suspects = [one for one in differences if one.slows == ANY_PATH and not one.gpus]
-    return Regression(alert, tuple(suspects))
+    if lead.severity is Severity.CRITICAL:
+        # No model is designed to fail, or to deliver wrong data.
+        suspects = [one for one in suspects if not one.by_design]
+    return Regression(alert, tuple(suspects), media.isdisjoint(_NOT_OF_PAIRS))
 
 
 def class_regressions(

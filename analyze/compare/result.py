@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -15,6 +15,9 @@ from linkprobe.analyze.model.parts import Medium, Pair, pairs_in_order
 from linkprobe.analyze.stats.shortfall import Change, Ratio
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.vocabulary import Origin, Word
+
+# The name of the line that holds what one GPU sends in all.
+TO_ALL_PEERS = "to-all-peers"
 
 
 class Matching(Word):
@@ -62,6 +65,8 @@ class Difference:
     # The paths that it could slow, and the GPUs whose paths those are; none if it is every GPU's.
     slows: frozenset[Medium] = field(default=frozenset(), compare=False)
     gpus: tuple[str, ...] = field(default=(), compare=False)
+    # Two machines have different GPU models, so their speeds are meant to differ.
+    by_design: bool = field(default=False, compare=False)
 
     @property
     def change(self) -> tuple[str, str | None, str | None]:
@@ -127,6 +132,44 @@ class HostResult:
     summary: str | None = None
 
 
+@dataclass(frozen=True)
+class Figure:
+    """What one side measured."""
+
+    value: float
+    method: Annotated[str, Meta(description="The test, in words.")]
+    tool: Annotated[str | None, Meta(description="For an import, the tool that printed it.")]
+    over: Annotated[str | None, Meta(description="The links, peers or GPUs that it is of, in words.")]
+
+
+@dataclass(frozen=True)
+class Line:
+    """One thing that a buyer asks of both machines. A side that did not measure it has no figure."""
+
+    name: str
+    title: str
+    unit: Literal["gb_per_s", "seconds"]
+    before: Figure | None
+    after: Figure | None
+    ratio: Annotated[
+        float | None, Meta(description="Speed after over speed before, if both are of one test.")
+    ]
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Two machines of different GPU models. It has no part in the verdict."""
+
+    before: Annotated[str, Meta(description="Its GPUs, and its origin unless it was measured.")]
+    after: str
+    lines: tuple[Line, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def total(self) -> Line | None:
+        return next((line for line in self.lines if line.name == TO_ALL_PEERS), None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     verdict: Verdict
@@ -145,6 +188,8 @@ class Comparison:
     skipped: tuple[Skipped, ...] = ()
     # The worst first.
     alerts: tuple[Alert, ...] = ()
+    # Only between different GPU models.
+    side_by_side: SideBySide | None = None
 
     @property
     def slower_links(self) -> tuple[Pair, ...]:

@@ -21,7 +21,7 @@ def render_comparison(comparison: Comparison) -> str:
     return render_page(
         "compare.html",
         comparison,
-        styles=("many.css", "ratios.css"),
+        styles=("many.css", "ratios.css", "side_by_side.css"),
         scripts=("roster.js",),
         data={},
         charts=False,

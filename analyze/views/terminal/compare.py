@@ -24,10 +24,12 @@ from linkprobe.analyze.views.headings import count_alerts, count_changes, count_
 from linkprobe.analyze.views.terminal.columns import Columns, Entry, Line
 from linkprobe.analyze.views.terminal.console import print_wrapped
 from linkprobe.analyze.views.terminal.sections import print_alerts, print_heading, print_list, print_summary
+from linkprobe.analyze.views.terminal.side_by_side import print_side_by_side
 from linkprobe.schemas.text import counted
 
 # The JSON and the HTML have them all.
 _MOST_ALERTS = 10
+_THE_REST = "--json and --html list every test."
 
 _CHANGE_STYLES = {
     Change.SLOWER: "bold red",
@@ -43,9 +45,14 @@ def print_comparison(console: Console, comparison: Comparison) -> None:
     print_list(console, "After", [_side_line(comparison.after)])
     differences = [str(difference) for difference in comparison.differences]
     print_list(console, "Differences", differences or ["none among the facts that both sides recorded"])
-    if comparison.rows:
+    if comparison.side_by_side:
         console.print()
-    print_rows(console, comparison.rows, ("before", "after"), comparison.slower_links)
+        print_side_by_side(console, comparison.side_by_side)
+        if comparison.rows:
+            print_wrapped(console, f"The verdict is from {count_changes(comparison.rows)}. {_THE_REST}")
+    elif comparison.rows:
+        console.print()
+        print_rows(console, comparison.rows, ("before", "after"), comparison.slower_links)
     console.print()
     print_list(console, "Compared", [count_compared(comparison)])
     print_list(console, "Not compared", _uncompared_lines(comparison))
@@ -75,7 +82,7 @@ def print_rows(
     if any(_has_slower_links(row) for row in shown):
         notes.append("! marks a test in which some links are slower.")
     if len(shown) < len(rows):
-        notes.append("--json and --html list every test.")
+        notes.append(_THE_REST)
     print_wrapped(console, " ".join(notes))
 
 
