@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, BinaryIO, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
@@ -115,17 +115,25 @@ def read_bytes(path: str | Path, max_bytes: int) -> bytes | None:
     """None if there are more than `max_bytes`."""
     try:
         if path == STANDARD_INPUT:
-            data = sys.stdin.buffer.read(max_bytes + 1) if sys.stdin else b""
+            data = _drained(sys.stdin.buffer, max_bytes) if sys.stdin else b""
         elif Path(path).stat().st_size > max_bytes:
             return None
         else:
             with Path(path).open("rb") as stream:  # a pipe gives no size
-                data = stream.read(max_bytes + 1)
+                data = _drained(stream, max_bytes)
     except OSError as error:
         raise LinkprobeError(
             f"Cannot read {shown_path(path)}: {error.strerror or error}. Check the path and its permissions."
         ) from None
     return data if len(data) <= max_bytes else None
+
+
+def _drained(stream: BinaryIO, max_bytes: int) -> bytes:
+    """Up to a little past the limit. In pieces, since one read would reserve all that it might get."""
+    sink = io.BytesIO()
+    while sink.tell() <= max_bytes and sink.write(stream.read(MIB)):
+        pass
+    return sink.getvalue()
 
 
 def unpacked(

@@ -62,7 +62,7 @@ def judge_paired_hosts(before: Hosts, after: Hosts, policy: Policy) -> Judgement
             for host in missing
         ),
     ]
-    alerts = [alert for alert in alerts if alert.rule not in policy.silenced]
+    alerts = policy.applied_to(alerts)
     doubtful = [host for host, result in results.items() if _doubt_about(result)]
     doubts = list(doubts_about_rows(rows))
     if doubtful:

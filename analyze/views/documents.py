@@ -11,7 +11,7 @@ from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct, inspect
 
-from linkprobe.analyze.compare.result import HostResult, Matching, Side, Skipped, Uncompared
+from linkprobe.analyze.compare.result import HostResult, Matching, Side, SideBySide, Skipped, Uncompared
 from linkprobe.analyze.model.alert import Severity, Verdict
 from linkprobe.analyze.model.coverage import Area, Status, Yardstick
 from linkprobe.analyze.model.method import Kind
@@ -458,6 +458,7 @@ class Comparison(Document):
     hosts: Sequence[HostResult]
     skipped: Sequence[Skipped]
     coverage: Annotated[Sequence[Coverage], about("The links that were compared with the other side's.")]
+    side_by_side: SideBySide | None
 
 
 class FleetAlert(HostsAlert):

@@ -17,6 +17,7 @@ from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.parts import Pair
 from linkprobe.analyze.model.wording import (
     day,
+    format_rate,
     format_seconds,
     links_name,
     listed,
@@ -215,7 +216,17 @@ def span_of(times: Iterable[datetime | None]) -> str | None:
 
 def summary_line(result: Result) -> str:
     """The verdict and its main cause on one line, free of control codes: a reason for draining a node."""
-    return printable(f"linkprobe {provenance_of(result).tagged(result.verdict)}: {_main_cause(result)}")
+    verdict = provenance_of(result).tagged(result.verdict)
+    return printable(f"linkprobe {verdict}: {_main_cause(result)}{_gpu_totals(result)}")
+
+
+def _gpu_totals(result: Result) -> str:
+    """Between GPU models, a pair's rate alone would mislead."""
+    total = result.side_by_side.total if isinstance(result, Comparison) and result.side_by_side else None
+    if not (total and total.before and total.after and total.ratio) or result.verdict is Verdict.INCONCLUSIVE:
+        return ""
+    after, before = format_rate(total.after.value), format_rate(total.before.value)
+    return f"; {total.title}: {after} GB/s against {before}"
 
 
 def _main_cause(result: Result) -> str:
@@ -246,7 +257,8 @@ def what_passed(result: Result) -> str:
     if isinstance(result, History):
         parts = [f"no regression stands in {count_history(result)}"]
     if isinstance(result, Comparison):
-        parts = [f"no regression found in {counted(len(result.rows), 'test')} of {areas}"]
+        loss = "large loss" if result.side_by_side else "regression"
+        parts = [f"no {loss} found in {counted(len(result.rows), 'test')} of {areas}"]
         parts += [f"{len(result.uncompared)} could not be compared"] * bool(result.uncompared)
     elif isinstance(result, Analysis) and (silenced := sum(item.silenced for item in result.unchecked)):
         parts.append(f"{counted(silenced, 'rule')} silenced")

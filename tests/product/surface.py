@@ -9,6 +9,9 @@ from importlib.resources import files
 import typer
 
 import linkprobe
+from linkprobe.analyze.model.platforms import PLATFORMS
+from linkprobe.analyze.model.rule_names import RULE_NAMES
+from linkprobe.analyze.views import csv, parquet, prometheus, sheet, table
 from linkprobe.cli import build_app, run
 from linkprobe.schemas.capture import columns_of
 from linkprobe.schemas.tables import TABLES
@@ -66,8 +69,19 @@ def json_keys():
     yield from (f"word benchmark {each['name']}" for each in info["benchmarks"])
 
 
+def other_names():
+    for view in (csv, parquet, sheet, table):
+        yield from (
+            f"column {view.__name__.rpartition('.')[2]} {at} {name}" for at, name in enumerate(view.COLUMNS)
+        )
+    for name, metric in (prometheus.METRICS | prometheus.FLEET_METRICS).items():
+        yield from (f"metric {name} {label}" for label in (*prometheus.COMMON_LABELS, *metric.labels))
+    yield from (f"rule {name}" for name in RULE_NAMES)
+    yield from (f"policy {platform.name}" for platform in PLATFORMS)
+
+
 def surface():
-    return sorted({*python_api(), *command_line(), *capture_format(), *json_keys()})
+    return sorted({*python_api(), *command_line(), *capture_format(), *json_keys(), *other_names()})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What a release wrote or offered still works. Add to `frozen/`; never edit it to make these pass."""
 
 import shutil
+import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,8 +16,9 @@ FROZEN = ROOT / "tests/product/frozen"
 CAPTURE = FROZEN / "format-1"
 
 
-def test_nothing_that_was_released_has_gone():
-    released = (FROZEN / "surface.txt").read_text("utf-8").splitlines()
+@pytest.mark.parametrize("name", ["surface.txt", "surface-2.txt"])
+def test_nothing_that_was_released_has_gone(name):
+    released = (FROZEN / name).read_text("utf-8").splitlines()
     assert len(released) > 400
     assert sorted(set(released) - set(surface())) == []
 
@@ -55,6 +57,35 @@ def test_a_policy_of_format_1_still_applies():
     result = linkprobe.analyze_sources(CAPTURE, policy=FROZEN / "format-1.toml")
     assert "unexpected-topology" in {alert["rule"] for alert in result["alerts"]}
     assert [entry["rule"] for entry in result["unchecked"] if entry["silenced"]] == ["throttled"]
+
+
+def test_a_capture_of_format_1_compares_with_a_new_one(tmp_path):
+    new = linkprobe.make_capture(tmp_path, simulate="nvlink-pair-2", faults=["slow-to-host:0.7"], quick=True)
+    (alert,) = linkprobe.compare_sources(CAPTURE, new)["alerts"]
+    assert (alert["rule"], sorted(alert["pairs"])) == ("regression", [["gpu0", "host0"], ["gpu1", "host0"]])
+
+
+def test_a_packed_capture_of_format_2_opens_whole():
+    capture = read_capture(FROZEN / "format-2.zip")
+    with zipfile.ZipFile(FROZEN / "format-2.zip") as archive:
+        tables = {
+            name.removesuffix(".parquet"): pq.read_table(archive.open(name)) for name in archive.namelist()
+        }
+    assert len(tables) == 12
+    for name, stored in tables.items():
+        assert len(stored)
+        assert capture.table(name).select(stored.column_names).to_pylist() == stored.to_pylist()
+
+
+def test_a_policy_with_sections_still_applies():
+    result = linkprobe.analyze_sources(FROZEN / "format-2.zip", policy=FROZEN / "site-1.toml")
+    assert [(alert["rule"], alert["severity"], alert["gpus"]) for alert in result["alerts"]] == [
+        ("intermittent", "critical", ["gpu1"]),
+        ("kernel-event", "warning", ["gpu0"]),
+    ]
+    results = {one["key"]: one["result"] for one in result["requirements"]}
+    unmet = [key for key in results if results[key] != "pass"]
+    assert (len(results), unmet) == (18, ["collectives.all-reduce.min_gb_per_s"])
 
 
 def test_a_machine_file_still_loads():

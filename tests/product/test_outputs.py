@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -295,3 +296,21 @@ def test_python_refuses_a_url_too():
     ):
         with pytest.raises(LinkprobeError, match="is a URL"):
             call()
+
+
+def test_host_and_time_are_filled_in_every_output_path(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("socket.gethostname", lambda: "node7.example.org")
+    name = "{host}-{time}"
+    cli("check", "--simulate", "single-gpu", "--quick", "-o", name, "--json", f"{name}/{name}{{kept}}.json")
+    (folder,) = tmp_path.glob("node7-*")
+    assert re.fullmatch(r"node7-\d{8}T\d{6}Z", folder.name)
+    assert (folder / f"{folder.name}{{kept}}.json").is_file()
+    for command in (
+        ("pack", folder, "-o"),
+        ("policy", folder, "-o"),
+        ("fleet", folder, "--csv"),
+        ("topo", folder, "--json"),
+    ):
+        cli(*command, f"{{host}}.{command[0]}")
+        assert (tmp_path / f"node7.{command[0]}").is_file()

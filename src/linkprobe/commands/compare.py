@@ -35,7 +35,7 @@ def command(
     with reporting.never_stale(outputs, _RENDERERS, partial(_uncompared, before, after)):
         from linkprobe.analyze.compare.judge import compare_sides
         from linkprobe.analyze.model.alert import exit_code
-        from linkprobe.analyze.policy.file import load_policy
+        from linkprobe.analyze.policy.load import load_policy
         from linkprobe.load import load_side
 
         rules = load_policy(policy)

@@ -20,6 +20,7 @@ MACHINE = "h100-switch-8"
 FAULTS = {
     "staged:0-1": "copies from gpu0 to gpu1 quietly go through the host",
     "lanes-down:3:2": "gpu3 has lost two NVLinks",
+    "xid:3:74": "and the kernel logged that, an hour ago",
     "pcie-width:6:8": "gpu6's PCIe link has trained at x8",
 }
 
@@ -37,7 +38,7 @@ def command(
         raise LinkprobeError(f"Cannot make {output}: {error.strerror}. Give -o a writable folder.") from None
     folder, page = _unused_names(parent)
     report = Report(html=str(page))
-    print(f"Simulating {MACHINE} with these faults, which the analysis must find from the measurements:")
+    print(f"Simulating {MACHINE} with these faults, which the analysis must find from the evidence:")
     for fault, meaning in FAULTS.items():
         print(f"  {fault:16}{meaning}")
     measuring = Measuring(simulate=MACHINE, fault=list(FAULTS))

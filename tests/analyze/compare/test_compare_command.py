@@ -30,7 +30,7 @@ def test_json_on_standard_output_is_all_there_is(cli, pair):
     document = json.loads(result.out)
     assert " ".join(document) == (
         "schema verdict summary origin remarks alerts before after matching differences rows uncompared "
-        "hosts skipped coverage"
+        "hosts skipped coverage side_by_side"
     )
     assert (document["verdict"], document["origin"]) == ("fail", "simulated")
     assert set(document["alerts"][0]) >= {"rule", "severity", "gpus", "pairs", "message", "causes", "next"}
