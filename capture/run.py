@@ -311,7 +311,9 @@ class _Capturing:
         try:
             # A new worker has its imports to do first.
             patience = options.patience_seconds * (1 if watchdog.has_worker else SETUP_PATIENCE_FACTOR)
-            recorder.state_after = watchdog.call(patience, Agent.state_after, addresses)
+            recorder.state_after = (
+                watchdog.call(patience, Agent.state_after, addresses) or recorder.state_after
+            )
         except (CallFailed, OutOfTime, NothingToMeasure) as failure:
             recorder.note(f"The machine's state could not be read after measuring: {failure}.")
         return None
@@ -321,6 +323,7 @@ class _Capturing:
 
         def catch_up() -> None:
             self._reread_log()
+            self.recorder.update_run(duration_seconds=self.watchdog.elapsed_seconds())
             if self.folder:
                 self.folder.describe(self._capture(with_rounds=False))
 
@@ -329,7 +332,7 @@ class _Capturing:
             self.watchdog.meanwhile = [catch_up]
 
         plan = plan_soak(scope, machine, self.options.soak_seconds or 0, self.options.heat)
-        if not plan.loaded:
+        if not plan.loads[0]:
             return "a soak needs the host suite, or GPUs with peer access"
         end_round()
         soak = Soak(plan, self.watchdog, visitor, self.recorder)

@@ -36,6 +36,7 @@ _ENDPOINT = re.compile(r"(gpu|host)(0|[1-9][0-9]{0,3})")
 # Far outside anything a machine can do, and far inside what arithmetic on them can bear.
 _POSITIVE_RANGE = (1e-15, 1e15)
 _POSITIVE_COLUMNS = {"seconds", "printed_gb_per_s", "bytes", "copies", "threads", "timer_tick_seconds"}
+_LATEST_START_SECONDS = 1e8
 MAX_ROWS = {
     "run": 1,
     "devices": MAX_GPUS,
@@ -108,8 +109,10 @@ def read_capture(folder: Path) -> Capture:
                 rows += len(table)
                 parts.append(conformed(TABLES[name], table))
                 check_endpoints(parts[-1], gpus)
-                if name in ("samples", "soak"):
+                if name == "samples":
                     check_samples(parts[-1])
+                elif name == "soak":
+                    _check_soak(parts[-1])
                 elif name == "collectives":
                     check_collectives(parts[-1], gpus)
         return pa.concat_tables(parts) if parts else to_table(TABLES[name])
@@ -255,6 +258,16 @@ def check_samples(table: pa.Table) -> None:
     usable = pc.if_else(pc.match_like(table["operation"], "latency"), timed, rated)
     if not pc.all(usable, min_count=0).as_py():
         raise Damage("has a row whose timing or size is empty or NaN")
+
+
+def _check_soak(table: pa.Table) -> None:
+    if any(table[name].null_count for name in ("seconds", "bytes", "copies", "start_seconds")):
+        raise Damage("has a row whose timing, size or start is empty")
+    if not all(
+        abs(start or 0) < _LATEST_START_SECONDS
+        for start in pc.min_max(table["start_seconds"]).as_py().values()
+    ):
+        raise Damage("has a start that no soak can have")
 
 
 def check_collectives(table: pa.Table, gpus: Collection[str]) -> None:

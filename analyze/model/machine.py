@@ -128,7 +128,7 @@ class Machine:
         self.devices = {d.id: d for d in sorted(capture.devices, key=lambda d: endpoint_order(d.id))}
         self.gpus = [device for device in self.devices.values() if device.status in _JUDGED]
         self.links = links_by_pair(capture)
-        self._rates = rates or {}
+        self.rates = rates or {}
         self._state: dict[tuple[str, str], list[State]] = defaultdict(list)
         for row in capture.state:
             self._state[row.subject, row.name].append(row)
@@ -152,11 +152,9 @@ class Machine:
     @cached_property
     def connections(self) -> dict[Pair, Connection]:
         """One for each pair with a GPU in it that the capture lists, timed or failed to time."""
-        pairs = {(cell.src, cell.dst) for cell in (*self._rates, *self.bad_checks)}
+        pairs = {(cell.src, cell.dst) for cell in (*self.rates, *self.bad_checks)}
         peers = {pair for pair in pairs if kind_of(*pair) is Kind.PEER}
-        fastest = max(
-            (rate for cell, rate in self._rates.items() if (cell.src, cell.dst) in peers), default=0
-        )
+        fastest = max((rate for cell, rate in self.rates.items() if (cell.src, cell.dst) in peers), default=0)
         return {
             pair: _connect(self, self.links[pair], fastest)
             for pair in (*self.links, *sorted(pairs - self.links.keys()))
@@ -175,7 +173,7 @@ class Machine:
     def main_cells(self) -> dict[Pair, Cell]:
         """The measurement that stands for each direction: its largest plain DMA push, or the nearest."""
         cells = defaultdict(list)
-        for cell, rate in self._rates.items():
+        for cell, rate in self.rates.items():
             if rate and cell.route is Route.NATIVE:
                 cells[cell.src, cell.dst].append(cell)
         return {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -93,9 +94,19 @@ class Soak:
         return f"{count} of {counted(self.rounds, 'round')}, {'from' if count > 1 else 'at'} {first}"
 
     def level(self, cell: Cell) -> float:
-        """The link's rate when it is well: its typical round's, or its first rounds' if they were better."""
+        """The link's rate when it is well: the best of its typical round, its first rounds, and before."""
         rates = self.rates[cell][~np.isnan(self.rates[cell])]
-        return float(max(np.median(rates), np.median(rates[:_COOL_ROUNDS])))
+        # A smaller copy is never faster, so the sizes that were timed before give a floor.
+        earlier = (
+            self._machine.rates.get(replace(cell, bytes=size), 0)
+            for size in self._sizes
+            if size <= (cell.bytes or 0)
+        )
+        return float(max(np.median(rates), np.median(rates[:_COOL_ROUNDS]), *earlier))
+
+    @cached_property
+    def _sizes(self) -> set[int]:
+        return {cell.bytes for cell in self._machine.rates if cell.bytes}
 
     def reading(self, subject: str, fact: Fact) -> Floats:
         return self._numbers.get((subject, fact), np.full(self.rounds, np.nan))
@@ -108,6 +119,14 @@ class Soak:
         before = self._machine.number(subject, fact, Phase.BEFORE)
         counts = np.fmax.accumulate([np.nan if before is None else before, *self.reading(subject, fact)])
         return np.nan_to_num(np.diff(counts))
+
+    def densest_share(self, subject: str, fact: Fact, seconds: float) -> float:
+        """The most of a counter's rise that came within that time. Without readings, it is taken as even."""
+        totals = np.cumsum([0, *self.rises(subject, fact)])
+        if not totals[-1]:
+            return min(1, seconds / self.seconds)
+        ends = np.searchsorted(self.start_seconds, self.start_seconds + seconds)
+        return float((totals[ends] - totals[:-1]).max() / totals[-1])
 
     @cached_property
     def counter_rises(self) -> Floats:
@@ -123,12 +142,12 @@ class Soak:
             seen[1:-1] |= ~np.isnan(self.reading(gpu, Fact.JOB))
         return seen[:-2] | seen[1:-1] | seen[2:]
 
-    def warm_when(self, bad: Flags, gpus: Iterable[str]) -> Warm | None:
+    def warm_when(self, bad: Flags, good: Flags, gpus: Iterable[str]) -> Warm | None:
         """The hottest of the GPUs whose temperature tells the bad rounds from the good ones, if any does."""
         found = []
         for gpu in gpus:
             celsius = self.reading(gpu, Fact.TEMPERATURE_CELSIUS)
-            hot, cool = (celsius[flags & ~np.isnan(celsius)] for flags in (bad, ~bad))
+            hot, cool = (celsius[flags & ~np.isnan(celsius)] for flags in (bad, good))
             if min(len(hot), len(cool)) >= _FEWEST_TO_RELATE:
                 apart = np.median(hot) - np.median(cool) >= _LEAST_RISE_CELSIUS
                 if (

@@ -23,6 +23,7 @@ from linkprobe.analyze.model.parts import Medium, in_order, pairs_in_order
 from linkprobe.analyze.model.wording import direction, listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.hits import rate_of
+from linkprobe.analyze.node.soak import soak_doubts
 from linkprobe.analyze.stats.shortfall import highest_rate
 from linkprobe.schemas.vocabulary import DeviceStatus, Load, Operation, Route
 
@@ -72,8 +73,7 @@ def doubts(
     )
     if excused:
         yield f"Other work may have slowed {listed(excused)}. Run again when idle."
-    if evidence.soak and (shared := evidence.soak.beside_job(gpu.id for gpu in evidence.gpus)).any():
-        yield f"Another job ran beside the soak in {evidence.soak.extent(shared)}. Run it again when idle."
+    yield from soak_doubts(evidence)
     yield from (f"The policy could not be checked: {reason}." for reason in unmet)
     yield from gaps_in(coverage)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from math import log
@@ -14,13 +15,17 @@ import numpy as np
 from linkprobe.analyze.model.machine import WRONG_DATA
 from linkprobe.analyze.model.parts import Pair, pair_order
 from linkprobe.analyze.model.soak import Soak
+from linkprobe.analyze.model.wording import listed, name_pairs
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.stats.estimate import Floats
+from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.tables import Cell
-from linkprobe.schemas.vocabulary import Fact, Load
+from linkprobe.schemas.units import parse_duration
+from linkprobe.schemas.vocabulary import Fact, Load, Phase
 
 # Where no error came, a rate that would have given this many is ruled out with 95% confidence.
 _UNSEEN_ERRORS = -log(0.05)
+_MOST = 0.9
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,30 @@ class SoakSummary:
     bit_error_rate_below: float | None
     links: tuple[SoakedLink, ...]
     gpus: tuple[SoakedGpu, ...]
+
+
+def soak_doubts(evidence: Evidence) -> Iterator[str]:
+    """Why a soak that was asked for cannot pass."""
+    soak, run = evidence.soak, evidence.capture.run
+    if soak and (shared := soak.beside_job(gpu.id for gpu in evidence.gpus)).any():
+        yield f"Another job ran beside the soak in {soak.extent(shared)}. Run it again when idle."
+    if not (run.complete and "soak" in run.settings):
+        return
+    with suppress(LinkprobeError):
+        if not soak or soak.seconds < _MOST * parse_duration(run.settings["soak"]) - 1:
+            yield "The capture lacks much of its soak."
+    if not soak:
+        return
+    if unverified := [(c.src, c.dst) for c in soak.rates if not soak.verified_bytes[c.src, c.dst]]:
+        yield f"The soak's verifications are missing for {name_pairs(set(unverified))}."
+    blind = [
+        gpu.id
+        for gpu in evidence.gpus
+        if evidence.number(gpu.id, Fact.CLOCK_MHZ, Phase.LOAD)
+        if np.isfinite(soak.reading(gpu.id, Fact.CLOCK_MHZ)).mean() < _MOST
+    ]
+    if blind:
+        yield f"The state of {listed(blind)} could not be read in much of the soak."
 
 
 def summarise_soak(evidence: Evidence, soak: Soak) -> SoakSummary:

@@ -77,7 +77,7 @@ FLEET_METRICS = {
         ("verdict",), "Nodes with each verdict, hosts that are missing, and captures that were skipped."
     ),
     "linkprobe_fleet_node_verdict": Metric(("node", "verdict"), "1 for a node's verdict, or for missing."),
-    "linkprobe_fleet_node_summary_info": Metric(("node", "summary"), "Why a node does not pass. Always 1."),
+    "linkprobe_fleet_node_reason_info": Metric(("node", "summary"), "Why a node does not pass. Always 1."),
     "linkprobe_fleet_node_speed_ratio": Metric(("node",), "Its speed over its group's, in its worst test."),
     "linkprobe_fleet_node_capture_start_time_seconds": Metric(
         ("node",), "When its latest capture began, in Unix time."
@@ -137,7 +137,7 @@ def _fleet_series(fleet: Fleet) -> Iterator[_Series]:
         started = node.started_at.timestamp() if node.started_at else None
         own: list[_Series] = [
             ("linkprobe_fleet_node_verdict", (name, node.verdict), 1),
-            ("linkprobe_fleet_node_summary_info", (name, node.summary), 1 if node.summary else None),
+            ("linkprobe_fleet_node_reason_info", (name, node.summary), 1 if node.summary else None),
             ("linkprobe_fleet_node_speed_ratio", [name], node.share),
             ("linkprobe_fleet_node_capture_start_time_seconds", [name], started),
         ]

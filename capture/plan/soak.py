@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import groupby, permutations
 
-from linkprobe.capture.plan.steps import ALIGNMENT_BYTES
+from linkprobe.capture.plan.steps import ALIGNMENT_BYTES, Pair
 from linkprobe.capture.plan.suites import (
     LOAD_BYTES,
+    MAX_UNSWITCHED_GROUP,
     SOAK_BYTES,
     Machine,
     Scope,
-    all_to_all_groups,
     host_cell,
     power_of_two_within,
 )
@@ -27,8 +27,8 @@ _FIRST_ROUND_SECONDS = 1.0
 class SoakPlan:
     seconds: float
     heat: bool
-    # These run together for most of a round.
-    loaded: tuple[Cell, ...]
+    # One of these, in turn, runs together for most of a round. There is one, unless access is limited.
+    loads: tuple[tuple[Cell, ...], ...]
     # Then these run one at a time, so that a fault can be placed.
     alone: tuple[Cell, ...]
 
@@ -52,12 +52,7 @@ def plan_soak(scope: Scope, machine: Machine, seconds: float, heat: bool) -> Soa
     peers = list(permutations(machine.gpus, 2)) if Suite.PEER in scope.suites else []
     hosts = [(machine.nearest_host(gpu), gpu) for gpu in machine.gpus] if Suite.HOST in scope.suites else []
     ways = [way for host, gpu in hosts for way in ((host, gpu), (gpu, host))]
-    linked = [
-        pair
-        for group in all_to_all_groups(machine)
-        for pair in permutations(group, 2)
-        if peers and machine.has_mutual_access(*pair)
-    ]
+    linked = [pair for pair in peers if machine.has_mutual_access(*pair)]
 
     # A GPU has a place for each peer's copies and two for the host's, and sends two patterns to each.
     size = _share(machine.device_bytes, len(machine.gpus) + 3)
@@ -66,15 +61,33 @@ def plan_soak(scope: Scope, machine: Machine, seconds: float, heat: bool) -> Soa
     return SoakPlan(
         seconds,
         heat,
-        loaded=(
-            *(Cell(*pair, initiator=Initiator.DST, load=Load.SOAK, bytes=size) for pair in linked),
-            *(host_cell(*way, host_size, Load.SOAK) for way in ways),
+        loads=tuple(
+            (
+                *(Cell(*pair, initiator=Initiator.DST, load=Load.SOAK, bytes=size) for pair in turn),
+                *(host_cell(*way, host_size, Load.SOAK) for way in ways),
+            )
+            for turn in _in_turns(machine, linked)
         ),
         alone=(
             *(Cell(*pair, bytes=min(LOAD_BYTES, machine.device_bytes)) for pair in peers),
             *(host_cell(*way, min(LOAD_BYTES, machine.host_bytes)) for way in ways),
         ),
     )
+
+
+def _in_turns(machine: Machine, pairs: list[Pair]) -> list[list[Pair]]:
+    """Each pair in one turn, and no GPU with more peers in a turn than may have access at once."""
+    most = len(machine.gpus) if machine.allows_all_access else MAX_UNSWITCHED_GROUP - 1
+    partners = {gpu: [dst for src, dst in pairs if src == gpu] for gpu in machine.gpus}
+    if all(len(own) <= most for own in partners.values()):
+        return [pairs]
+
+    def turn(pair: Pair) -> int:
+        """By their distance round a ring, at which each GPU has two peers."""
+        apart = abs(machine.gpus.index(pair[0]) - machine.gpus.index(pair[1]))
+        return (min(apart, len(machine.gpus) - apart) - 1) // (most // 2)
+
+    return [list(own) for _, own in groupby(sorted(pairs, key=turn), turn)]
 
 
 def _share(buffer_bytes: int, parts: int) -> int:

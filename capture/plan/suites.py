@@ -28,7 +28,7 @@ _SMALL_COPY_BYTES = 16
 _FAST_LINK_GB_PER_S = 250.0
 
 # Without a switch, CUDA allows a GPU at most eight peers at once.
-_MAX_UNSWITCHED_GROUP = 9
+MAX_UNSWITCHED_GROUP = 9
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Machine:
     def allows_all_access(self) -> bool:
         """Whether every pair may have peer access at the same time."""
         switched = all(self.links[pair].switched for pair in permutations(self.gpus, 2))
-        return switched or len(self.gpus) <= _MAX_UNSWITCHED_GROUP
+        return switched or len(self.gpus) <= MAX_UNSWITCHED_GROUP
 
 
 def make_plan(scope: Scope, machine: Machine) -> Plan:
@@ -197,7 +197,7 @@ def _load_visits(scope: Scope, machine: Machine) -> Iterator[Visit]:
         yield together([host_cell(host, gpu, size, Load.ALL_HOST) for host, gpu in inbound])
         yield together([host_cell(gpu, host, size, Load.ALL_HOST) for host, gpu in inbound])
 
-    groups = all_to_all_groups(machine)
+    groups = _all_to_all_groups(machine)
     size = share(machine.device_bytes, max(2, *map(len, groups)) - 1)
     for group in groups:
         pairs = [(src, dst) for src, dst in permutations(group, 2) if machine.has_mutual_access(src, dst)]
@@ -207,9 +207,9 @@ def _load_visits(scope: Scope, machine: Machine) -> Iterator[Visit]:
             yield together([Cell(src, dst, load=Load.ALL_TO_ALL, bytes=size) for src, dst in pairs])
 
 
-def all_to_all_groups(machine: Machine) -> list[tuple[str, ...]]:
+def _all_to_all_groups(machine: Machine) -> list[tuple[str, ...]]:
     if machine.allows_all_access:
         return [machine.gpus]
-    groups = -(-len(machine.gpus) // _MAX_UNSWITCHED_GROUP)
+    groups = -(-len(machine.gpus) // MAX_UNSWITCHED_GROUP)
     length = -(-len(machine.gpus) // groups)
     return [machine.gpus[start : start + length] for start in range(0, len(machine.gpus), length)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
+from math import inf
 
 from linkprobe.capture.plan.soak import SoakPlan
 from linkprobe.capture.sweep.recorder import Recorder
@@ -55,7 +56,9 @@ class Soak:
             progress.soaking(gpus, done, plan.seconds, so_far)
             number = first_round + place
             burst = Burst(plan.load_seconds(place, lone_seconds, plan.seconds - done), plan.heat)
-            state = self._visitor.burst(plan.loaded, burst, number, first_round + plan.rounds)
+            state = self._visitor.burst(
+                plan.loads[place % len(plan.loads)], burst, number, first_round + plan.rounds
+            )
             if state is None:
                 return False
             loaded_until = clock()
@@ -64,7 +67,8 @@ class Soak:
                 self._visitor.copy_singly(cell)
             self._tell(progress)
             end_round()
-            place, lone_seconds = place + 1, clock() - loaded_until
+            # The least so far, since one round may have waited for a copy that hung.
+            place, lone_seconds = place + 1, min(lone_seconds or inf, clock() - loaded_until)
         return True
 
     def _keep(self, state: Sequence[State], number: int) -> None:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -18,11 +19,13 @@ from linkprobe.capture.simulator.runtime import SimulatedRuntime
 from linkprobe.capture.simulator.spec import MACHINES
 from linkprobe.capture.sweep.rounds import Progress
 from linkprobe.capture.topology.interface import LogText
+from linkprobe.schemas.capture import to_records, to_table
 from linkprobe.schemas.layout import round_files
 from linkprobe.schemas.read import read_capture
+from linkprobe.schemas.tables import Sample
 from linkprobe.schemas.units import MIB, format_duration, format_volume
 from linkprobe.schemas.vocabulary import Suite
-from linkprobe.schemas.write import CaptureFolder
+from linkprobe.schemas.write import CaptureFolder, write_capture
 from tests.simulation import InlineHandle, InlineSimulation
 from tests.support import python_environment, simulated
 
@@ -144,6 +147,7 @@ def test_it_can_be_analysed_while_it_runs_and_after_it_is_killed(tmp_path):
     after = analyze_sources(folder)
     assert 5 <= meanwhile["soak"]["rounds"] <= after["soak"]["rounds"] == len(round_files(folder, "soak"))
     for result in (meanwhile, after):
+        assert result["run"]["duration_seconds"] > 5
         assert (result["complete"], result["alerts"][0]["pairs"]) == (False, [["gpu0", "gpu1"]])
 
 
@@ -245,3 +249,25 @@ def test_any_one_copy_that_moves_nothing_is_seen(lane, calls):
         for number in range(9):
             feeder.queue_copy(runtime, lanes[lane], number)
         assert runtime.take_comparison(lanes[lane].stream).wrong_bytes == MIB
+
+
+def test_gpus_with_more_peers_than_cuda_allows_take_them_in_turns(tmp_path):
+    card = (
+        'model = "A100"\narchitecture = "sm_80"\nmemory_gib = 80\nmemory_gb_per_s = 1935\npcie_generation = 4'
+    )
+    (file := tmp_path / "ten.toml").write_text(f"gpus = [{'{ numa_node = 0 }, ' * 10}]\n[card]\n{card}")
+    capture = soak(str(file), seconds=8, suites=(Suite.PEER,))
+    assert (len(loaded_pairs(capture)), set(capture.checks["outcome"].to_pylist())) == (90, {"ok"})
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("seconds", None), ("start_seconds", None), ("start_seconds", 1e18)]
+)
+def test_a_damaged_soak_is_refused(cli, tmp_path, column, value):
+    first, *rest = to_records(Sample, soak("single-gpu").soak)
+    write_capture(
+        replace(soak("single-gpu"), soak=to_table(Sample, [replace(first, **{column: value}), *rest])),
+        tmp_path,
+    )
+    result = cli("analyze", tmp_path)
+    assert (result.code, "soak.parquet has a" in result.err) == (2, True)

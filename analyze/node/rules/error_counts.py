@@ -30,6 +30,8 @@ _LARGE_TOTAL = 1000
 _LARGE_TOTAL_OF_RECOVERIES = 100
 STANDS_OUT = 10
 _MOST_NAMED = 3
+# The time for which a limit on stray errors holds.
+LIMIT_SECONDS = 600
 
 _PCIE_COUNTERS = {Fact.PCIE_REPLAYS: "PCIe replays", Fact.PCIE_ERRORS: "PCIe errors"}
 _LINK_KINDS = {
@@ -97,7 +99,8 @@ def check_counts(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
                     yield Hit(
                         rule=rule,
                         severity=Severity.WARNING
-                        if rise >= _too_many(evidence, subject, fact)
+                        if rise * _densest_share(evidence, subject, fact)
+                        >= _too_many(evidence, subject, fact)
                         else Severity.NOTE,
                         brief=text,
                         detail=f"Its count of {text}, and is now {total:.0f}.{when}",
@@ -114,9 +117,20 @@ def check_counts(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
         yield from _large_totals(rule, evidence, large, advice)
 
 
+def _read_as(fact: Fact) -> Fact:
+    """A soak's rounds keep only the sum of the kinds of link errors."""
+    return Fact.LINK_ERRORS if fact in _LINK_KINDS else fact
+
+
+def _densest_share(evidence: Evidence, subject: str, fact: Fact) -> float:
+    """Stray errors add up over a soak, so a limit on them holds for its worst ten minutes."""
+    soak = evidence.soak
+    stray = fact is not Fact.LINK_RECOVERIES
+    return soak.densest_share(subject, _read_as(fact), LIMIT_SECONDS) if soak and stray else 1
+
+
 def _when(evidence: Evidence, subject: str, fact: Fact) -> str:
-    soak, kept = evidence.soak, Fact.LINK_ERRORS if fact in _LINK_KINDS else fact
-    if not (soak and (rose := soak.rises(subject, kept) > 0).any()):
+    if not ((soak := evidence.soak) and (rose := soak.rises(subject, _read_as(fact)) > 0).any()):
         return ""
     _, sentences, warm = company(soak, rose, [subject])
     return f" They came in {soak.extent(rose)}.{sentences if warm else ''}"
@@ -125,13 +139,8 @@ def _when(evidence: Evidence, subject: str, fact: Fact) -> str:
 def _too_many(evidence: Evidence, subject: str, fact: Fact) -> float:
     gpu = evidence.devices.get(subject)
     if fact is Fact.LINK_CRC_ERRORS and not _NVLINK_5.fullmatch((gpu and gpu.architecture) or ""):
-        return _CRC_ERRORS_A_SECOND * max(evidence.capture.run.duration_seconds or 0, 1)
-    return 1 if fact is Fact.LINK_RECOVERIES else allowed_for_its_length(evidence, _TOO_MANY_ERRORS)
-
-
-def allowed_for_its_length(evidence: Evidence, count: float) -> float:
-    """Stray errors add up over a soak, so a limit on them holds for each ten minutes of it."""
-    return count * max(1, (evidence.soak.seconds if evidence.soak else 0) / 600)
+        return _CRC_ERRORS_A_SECOND * min(max(evidence.capture.run.duration_seconds or 0, 1), LIMIT_SECONDS)
+    return 1 if fact is Fact.LINK_RECOVERIES else _TOO_MANY_ERRORS
 
 
 def stands_out(total: float, others: Sequence[float]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,20 @@ import numpy as np
 from linkprobe.analyze.blame.advice import FLAKY_LINK, FLAKY_PCIE, HOT_LINK
 from linkprobe.analyze.blame.rule import Hit, Rule
 from linkprobe.analyze.model.alert import Severity
-from linkprobe.analyze.model.parts import FABRIC, Medium, Part, PartKind, in_order, unit_of
+from linkprobe.analyze.model.parts import FABRIC, Medium, Part, PartKind, gpus_in, in_order, unit_of
 from linkprobe.analyze.model.soak import Flags, Soak
 from linkprobe.analyze.model.wording import direction, listed, rate_text, sized_method_name
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.pcie_state import uses_pcie
+from linkprobe.analyze.stats.estimate import Floats
 from linkprobe.analyze.stats.shortfall import Shortfall
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.vocabulary import Fact, Load, is_gpu
 
 # With fewer links than this, one bad GPU is most of them.
 _FEWEST_LINKS_TO_TELL = 4
+# So many bad rounds in a row are a fault in a soak of any length.
+_LASTING_ROUNDS = 5
 
 _COUNTER_NAMES = {
     Fact.LINK_ERRORS: "link errors",
@@ -39,6 +43,10 @@ class _Test(NamedTuple):
     fewest: int
     share_of_rounds: float
 
+    def is_fault(self, bad: Flags) -> bool:
+        lasts = np.convolve(bad, np.ones(_LASTING_ROUNDS)).max() >= _LASTING_ROUNDS
+        return bool(lasts or bad.sum() >= max(self.fewest, self.share_of_rounds * len(bad)))
+
 
 # The deeper loss first. Other work on the host can slow a copy that crosses it, and not one that does not.
 _DIRECT = (_Test(1 / 3, 1, 0.002), _Test(0.85, 3, 0.02))
@@ -48,30 +56,30 @@ _LOADED = (_Test(0.5, 3, 0.04),)
 
 
 def check_soak(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
-    cells = [cell for cell in soak.rates if (cell.src, cell.dst) not in evidence.corrupted]
     shares = {
-        cell: np.where(
-            soak.beside_job(_disturbers(evidence, cell)), np.nan, soak.rates[cell] / soak.level(cell)
-        )
-        for cell in cells
+        cell: np.where(soak.beside_job(_disturbers(evidence, cell)), np.nan, rates / soak.level(cell))
+        for cell, rates in soak.rates.items()
+        if (cell.src, cell.dst) not in evidence.corrupted
     }
-    slow = {cell: shares[cell] < _tests(evidence, cell)[-1].share for cell in cells}
+    slow = {cell: own < _tests(evidence, cell)[-1].share for cell, own in shares.items()}
     # A job on a GPU that was left out may share an uplink with those that were not.
     crowded = _bad_for_most(evidence, slow, soak.rounds) | soak.beside_job(evidence.devices)
-    for cell in cells:
-        tests = _tests(evidence, cell)
-        bad = [shares[cell] < test.share for test in tests]
-        enough = [
-            flags
-            for test, flags in zip(tests, bad, strict=True)
-            if flags.sum() >= max(test.fewest, test.share_of_rounds * soak.rounds)
-        ]
-        if enough:
-            yield _slow_hit(rule, evidence, soak, cell, enough[-1], Severity.WARNING, crowded)
-        elif cell.load is Load.ALONE and (bad[0] & ~crowded).any():
-            yield _slow_hit(rule, evidence, soak, cell, bad[0], Severity.NOTE, crowded)
+    hits = (_slow_hit(rule, evidence, soak, cell, own, crowded) for cell, own in shares.items())
+    yield from _on_hot_gpus(list(filter(None, hits)))
     yield from _lost_links(rule, evidence, soak)
     yield from _retrained(rule, evidence, soak)
+
+
+def _on_hot_gpus(hits: list[Hit]) -> Iterator[Hit]:
+    """Where heat slows a GPU's host link and its direct links too, the GPU is to blame, and no one link."""
+    warm = [hit for hit in hits if hit.advice is HOT_LINK and hit.fails and hit.load is Load.ALONE]
+    hosts, direct = (
+        set(gpus_in(hit.pair for hit in warm if hit.pair and hit.medium in media))
+        for media in ({Medium.HOST}, FABRIC)
+    )
+    for hit in hits:
+        ends = in_order(hosts & direct & set(hit.pair or ())) if hit in warm else ()
+        yield replace(hit, part=Part(PartKind.GPU, ends[:1])) if ends else hit
 
 
 def _tests(evidence: Evidence, cell: Cell) -> tuple[_Test, ...]:
@@ -98,14 +106,22 @@ def _bad_for_most(evidence: Evidence, slow: dict[Cell, Flags], rounds: int) -> F
 
 
 def _slow_hit(
-    rule: Rule, evidence: Evidence, soak: Soak, cell: Cell, bad: Flags, severity: Severity, crowded: Flags
-) -> Hit:
-    pair, level = (cell.src, cell.dst), soak.level(cell)
-    medium, rate = evidence.medium_of(pair), float(np.median(soak.rates[cell][bad]))
-    gpus = list(filter(is_gpu, pair))
-    brief, sentences, warm = company(soak, bad, gpus)
+    rule: Rule, evidence: Evidence, soak: Soak, cell: Cell, shares: Floats, crowded: Flags
+) -> Hit | None:
+    pair, tests = (cell.src, cell.dst), _tests(evidence, cell)
+    medium, level = evidence.medium_of(pair), soak.level(cell)
+    faults = [test for test in tests if test.is_fault(shares < test.share)]
+    # Too few for a fault are worth a note, where they cannot be the host's doing.
+    own = shares if medium in FABRIC else np.where(crowded, np.nan, shares)
+    strays = [test for test in tests if np.sum(own < test.share) >= (1 if test is tests[0] else test.fewest)]
+    if not (faults or (strays and cell.load is Load.ALONE)):
+        return None
+    limit = (faults or strays)[-1].share
+    bad, severity = shares < limit, Severity.WARNING if faults else Severity.NOTE
+    rate = float(np.median(soak.rates[cell][bad]))
+    brief, sentences, warm = company(soak, bad, filter(is_gpu, pair), good=shares > (1 + limit) / 2)
     alone_in_it = cell.load is Load.ALONE and 2 * (bad & ~crowded).sum() > bad.sum()
-    settled = severity is Severity.NOTE or medium in FABRIC or warm or alone_in_it
+    settled = not faults or medium in FABRIC or warm or alone_in_it
     return Hit(
         rule=rule,
         severity=severity,
@@ -122,11 +138,11 @@ def _slow_hit(
     )
 
 
-def company(soak: Soak, bad: Flags, gpus: Iterable[str]) -> tuple[str, str, bool]:
+def company(soak: Soak, bad: Flags, gpus: Iterable[str], good: Flags | None = None) -> tuple[str, str, bool]:
     """When the bad rounds were, sentences on what went with them, and whether that was heat."""
     gpus = list(gpus)
     brief, sentences = soak.extent(bad), ""
-    if warm := soak.warm_when(bad, gpus):
+    if warm := soak.warm_when(bad, ~bad if good is None else good, gpus):
         brief += f", only above {warm.above_celsius:.0f} C"
         sentences += f" It follows the temperature: {warm.gpu} was above {warm.above_celsius:.0f} C in each."
     # A counter is read before a round's lone copies, so their errors show in the next.

@@ -14,7 +14,7 @@ from linkprobe.analyze.model.machine import Training
 from linkprobe.analyze.model.network import NetworkCard, gpu_cards, network_cards
 from linkprobe.analyze.model.wording import listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
-from linkprobe.analyze.node.rules.error_counts import STANDS_OUT, allowed_for_its_length, stands_out
+from linkprobe.analyze.node.rules.error_counts import LIMIT_SECONDS, STANDS_OUT, stands_out
 from linkprobe.analyze.node.rules.hits import Gap, Observation
 from linkprobe.schemas.ports import ACTIVE
 from linkprobe.schemas.tables import Port
@@ -173,7 +173,8 @@ def _counts(evidence: Evidence, port: Port, phase: Phase) -> dict[str, float]:
 def _errors(evidence: Evidence, card: NetworkCard, port: Port, others: list[NetworkCard]) -> Iterator[Hit]:
     before, after = (_counts(evidence, port, phase) for phase in (Phase.BEFORE, Phase.AFTER))
     if rises := {name: rise for name in after if (rise := after[name] - before.get(name, after[name])) > 0}:
-        limits = {name: allowed_for_its_length(evidence, count) for name, count in _FAILING_RISE.items()}
+        spans = max(1, evidence.soak.seconds / LIMIT_SECONDS) if evidence.soak else 1
+        limits = {name: count * spans for name, count in _FAILING_RISE.items()}
         fails = any(rise >= limits.get(name, 1) for name, rise in rises.items())
         counts = listed([f"{quoted(name)} rose by {rise:.0f}" for name, rise in rises.items()])
         severity = Severity.WARNING if fails else Severity.NOTE

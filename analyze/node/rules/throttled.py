@@ -50,8 +50,11 @@ def check(evidence: Evidence) -> Iterator[Observation]:
         yield Gap("clocks can be compared only under load", partial=True)
     gpus = answering(evidence)
     yield from _held_down_unmeasured(evidence, gpus)
-    if evidence.soak:
-        yield from _in_the_soak(evidence, evidence.soak, gpus)
+    if soak := evidence.soak:
+        soaked = [gpu for gpu in gpus if not np.isnan(soak.reading(gpu.id, Fact.CLOCK_MHZ)).all()]
+        for gpu in soaked:
+            alike = [other for other in soaked if other is not gpu and other.model == gpu.model]
+            yield from _in_the_soak(evidence, soak, gpu, alike)
     for fact, name, unit, phases in _READINGS:
         values = {gpu.id: value for gpu in gpus if (value := evidence.number(gpu.id, fact, *phases))}
         for gpu_id, value in values.items():
@@ -93,37 +96,35 @@ def _held_down_unmeasured(evidence: Evidence, gpus: list[Device]) -> Iterator[Hi
             )
 
 
-def _in_the_soak(evidence: Evidence, soak: Soak, gpus: list[Device]) -> Iterator[Hit]:
-    """A power cap is what --heat should meet. Slowing a little for warmth is a note."""
-    clocks = {gpu.id: soak.reading(gpu.id, Fact.CLOCK_MHZ) for gpu in gpus}
-    for gpu in gpus:
-        reasons = soak.texts(gpu.id, Fact.THROTTLE_REASONS)
-        held = np.array([bool(_DISTRESS_IN_A_JOB.search(text)) for text in reasons]) & ~np.isnan(
-            clocks[gpu.id]
+def _in_the_soak(evidence: Evidence, soak: Soak, gpu: Device, others: list[Device]) -> Iterator[Hit]:
+    """Its worst sign. A power cap is what --heat should meet, and slowing a little for warmth is a note."""
+    reasons = soak.texts(gpu.id, Fact.THROTTLE_REASONS)
+    held, distress = (np.array([bool(test(text)) for text in reasons]) for test in (str, _DISTRESS.search))
+    gross, signs = 1 - evidence.margins.gross, []
+    for fact, name in ((Fact.CLOCK_MHZ, "clock"), (Fact.MEMORY_CLOCK_MHZ, "memory clock")):
+        clocks = soak.reading(gpu.id, fact)
+        theirs = np.sort([soak.reading(other.id, fact) for other in others] or [clocks], axis=0)
+        usual = theirs[len(theirs) // 2]
+        top = (evidence.number(gpu.id, Fact.MAX_CLOCK_MHZ) or 0) * (fact is Fact.CLOCK_MHZ)
+        behind = held & (clocks < usual * (1 - _MARGIN))
+        bad = (distress & (behind | (clocks < top * gross * (1 - _MARGIN)))) | (
+            held & (clocks < usual * gross)
         )
-        if not held.any():
-            continue
-        clock, top = float(np.median(clocks[gpu.id][held])), evidence.number(gpu.id, Fact.MAX_CLOCK_MHZ) or 0
-        others = [
-            float(np.median(theirs))
-            for other in gpus
-            if other is not gpu and other.model == gpu.model
-            if len(theirs := clocks[other.id][held & ~np.isnan(clocks[other.id])])
-        ]
-        usual = median_high(others or [0])
-        low = clock < max(usual * (1 - _MARGIN), top * (1 - evidence.margins.gross) * (1 - _MARGIN))
-        named = {word.strip() for text in compress(reasons, held) for word in text.split(",")} - {""}
-        text = f"Its clock was held at {clock:.0f} MHz" + (
-            f", against its siblings' {usual:.0f}," if usual else ""
-        )
-        text += f" in {soak.extent(held)}. The driver's reason: {quoted(', '.join(sorted(named)))}."
+        fails = bad.sum() >= max(2, min(soak.rounds // 50, 5))
+        rounds = bad if fails else behind | bad | (distress & (clocks < top))
+        if rounds.any():
+            signs.append((fails, name, rounds, np.median(clocks[rounds]), np.median(usual[rounds])))
+    for fails, name, rounds, clock, typical in sorted(signs, key=lambda sign: not sign[0])[:1]:
+        named = {word.strip() for text in compress(reasons, rounds) for word in text.split(",")} - {""}
+        against = f", against its siblings' {typical:.0f}," if others and typical > 0 else ""
+        text = f"Its {name} was held at {clock:.0f} MHz{against} in {soak.extent(rounds)}."
+        text += f" The driver's reason: {quoted(', '.join(sorted(named)))}."
         if (celsius := np.fmax.reduce(soak.reading(gpu.id, Fact.TEMPERATURE_CELSIUS))) > 0:
             text += f" It reached {celsius:.0f} C."
-        lasting = held.sum() >= max(2, soak.rounds // 50)
         yield Hit(
             rule=RULE,
-            severity=Severity.WARNING if low and lasting else Severity.NOTE,
-            brief=f"clock held at {clock:.0f} MHz in {soak.extent(held)}",
+            severity=Severity.WARNING if fails else Severity.NOTE,
+            brief=f"{name} held at {clock:.0f} MHz in {soak.extent(rounds)}",
             detail=text,
             part=Part(PartKind.GPU, (gpu.id,)),
         )

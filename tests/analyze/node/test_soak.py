@@ -174,30 +174,33 @@ def test_a_clock_that_heat_holds_down(share, severity):
     assert [one[:3] for one in found(capture)] == [("throttled", severity, ("gpu1",))]
 
 
-def counting(capture, rise, seconds):
-    """gpu1's PCIe replays rise in round 30, and the soak is stretched."""
-    before = next(
-        row.number for row in capture.state if (row.subject, row.name) == ("gpu1", Fact.PCIE_REPLAYS)
-    )
-    state = tuple(
-        replace(row, number=before + rise)
-        if (row.subject, row.name, row.phase) == ("gpu1", Fact.PCIE_REPLAYS, Phase.AFTER)
-        else row
+def counting(capture, rounds, seconds):
+    """gpu1's PCIe replays rise by 10 in each of those rounds, and the soak is stretched to that time."""
+    counter = ("gpu1", Fact.PCIE_REPLAYS)
+    count = next(row.number for row in capture.state if (row.subject, row.name) == counter)
+    for place in range(62):
+        count += 10 * rounds.count(place)
+        capture = read(capture, "gpu1", [place], pcie_replays=count)
+    last = (*counter, Phase.AFTER)
+    state = [
+        replace(row, number=count) if (row.subject, row.name, row.phase) == last else row
         for row in capture.state
-    )
+    ]
     rows = (
         replace(row, start_seconds=row.start_seconds * seconds / 300)
         for row in to_records(Sample, capture.soak)
     )
-    capture = replace(capture, state=state, soak=to_table(Sample, rows))
-    return read(capture, "gpu1", range(30, 62), pcie_replays=before + rise)
+    return replace(capture, state=tuple(state), soak=to_table(Sample, rows))
 
 
-@pytest.mark.parametrize(("seconds", "severity"), [(300, "warning"), (86400, "note")])
-def test_stray_errors_are_allowed_for_by_the_length_of_the_soak(seconds, severity):
-    (alert,) = analyze(counting(soak(machine="a100-bridged-4"), 100, seconds)).alerts
+@pytest.mark.parametrize(
+    ("rounds", "seconds", "severity"),
+    [(range(30, 40), 300, "warning"), (range(30, 40), 86400, "note"), ([30] * 10, 86400, "warning")],
+)
+def test_a_limit_on_stray_errors_holds_for_the_worst_ten_minutes(rounds, seconds, severity):
+    (alert,) = analyze(counting(soak(machine="a100-bridged-4"), rounds, seconds)).alerts
     assert (alert.rule, alert.severity) == ("link-degraded", severity)
-    assert "They came in 1 of 62 rounds" in alert.message
+    assert f"They came in {len(set(rounds))} of 62 rounds" in alert.message
 
 
 def test_a_copy_that_hung_once_in_a_soak_rules_out_a_pass():
@@ -217,3 +220,50 @@ def test_the_report_has_the_soak(cli, tmp_path):
         assert "1 min with heat, in 14 rounds" in text
         assert "none wrong, which rules out a bit error rate above" in text
     assert "typical (worst)" in result.out
+
+
+def test_a_link_that_gives_way_as_soon_as_it_is_loaded_is_named():
+    assert found(slowed(soak(), 0.5, range(99), ("gpu0", "gpu1").__eq__))[0][:2] == (
+        "intermittent",
+        "warning",
+    )
+
+
+@pytest.mark.parametrize(("rounds", "severity"), [(range(100, 105), "warning"), ([50, 99, 150], "note")])
+def test_a_long_soak_does_not_dilute_a_loss_that_lasts(rounds, severity):
+    capture = simulated("nvlink-pair-2", quick=True, soak_seconds=5 * 3600)
+    assert found(slowed(capture, 0.5, rounds, ("gpu0", "gpu1").__eq__, [Load.ALONE]))[0][1] == severity
+
+
+@pytest.mark.parametrize(
+    ("machine", "faults"),
+    [("nvlink-pair-2", ["hot:0:0.5"]), ("gb200-4", ["hot:0:0.5", "hot:3:0.5"]), ("gb200-4", ["hot:0:0.7"])],
+)
+def test_each_hot_gpu_is_one_finding(machine, faults):
+    alerts = [one for one in analyze(soak(*faults, machine=machine)).alerts if one.fails]
+    assert [(one.gpus, "only above" in one.summary) for one in alerts] == [
+        ((f"gpu{fault[4]}",), True) for fault in faults
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "severity"),
+    [
+        ({"clock_mhz": 210, "throttle_reasons": "hardware-slowdown"}, "warning"),
+        ({"clock_mhz": 210, "throttle_reasons": "power-cap"}, "warning"),
+        ({"clock_mhz": 1100, "throttle_reasons": "power-cap"}, "note"),
+        ({"memory_clock_mhz": 200, "throttle_reasons": "thermal"}, "warning"),
+    ],
+)
+def test_a_clock_far_below_its_siblings_for_any_reason(values, severity):
+    capture = read(soak(machine="a100-bridged-4"), "gpu1", range(5, 62), **values)
+    assert [one[:3] for one in found(capture)] == [("throttled", severity, ("gpu1",))]
+
+
+@pytest.mark.parametrize("table", ["soak", "readings", "checks"])
+def test_a_soak_whose_evidence_is_missing_does_not_pass(table):
+    rows = getattr(soak(), table)
+    kept = rows.filter(
+        [number < FIRST + (0 if table == "checks" else 7) for number in rows["round"].to_pylist()]
+    )
+    assert analyze(replace(soak(), **{table: kept})).verdict == "inconclusive"
