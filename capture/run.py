@@ -104,7 +104,7 @@ def capture_node(
         except _DriverFailed as failure:
             run = Run(origin=backend.origin, started_at=datetime.now(timezone.utc), host=socket.gethostname())
             recorder, numa_nodes = Recorder(replace(run, runtime_error=str(failure).rstrip("."))), ()
-        redactor = Redactor(recorder.run.host, recorder.devices) if options.redact else None
+        redactor = Redactor(recorder.run, recorder.devices) if options.redact else None
         capturing = _Capturing(
             backend, watchdog, recorder, numa_nodes, options, folder, redactor, needed_after, keeps_timings
         )
@@ -124,7 +124,7 @@ def unmeasured(origin: Origin, options: CaptureOptions, error: BaseException) ->
         topology_source="sysfs" if isinstance(error, NoGpu) else None,
     )
     capture = Recorder(run).capture()
-    return Redactor(run.host, ()).capture(capture) if options.redact else capture
+    return Redactor(run, ()).capture(capture) if options.redact else capture
 
 
 def survey(backend: Backend) -> Capture:

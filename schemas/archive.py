@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import os
 import re
+import shutil
 import sys
 import tarfile
 import zipfile
@@ -12,9 +14,8 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.input_files import (
@@ -24,35 +25,58 @@ from linkprobe.schemas.input_files import (
     is_tar,
     read_bytes,
     shown_path,
-    unpacked,
 )
-from linkprobe.schemas.layout import is_reserved, table_file
+from linkprobe.schemas.layout import MAIN_TABLES, is_reserved
 from linkprobe.schemas.text import printable
 from linkprobe.schemas.units import MIB, format_size
 
 SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar")
 
-# Packed or not. A day's soak of eight GPUs takes a twentieth of that.
+# Unpacked. A day's soak of eight GPUs takes under 10 MB.
 MAX_BYTES = 512 * MIB
 # An unfinished soak has three files for each minute.
 MAX_FILES = 50_000
 
 _HEAD_BYTES = 4096
-_ZIP_ENTRY_MARK = b"PK\x01\x02"
+_LARGEST_LIST_BYTES = 16 * MIB
 _OUTSIDE = re.compile(r"^([/\\]|[A-Za-z]:)|(^|[/\\])\.\.([/\\]|$)")
-_AGAIN = "Copy it again."
+_TOO_LARGE, _TOO_MANY = f"unpacks to over {format_size(MAX_BYTES)}", f"holds over {MAX_FILES:,} files"
 _AS_FOLDER = "Give the capture's folder instead."
 
 
 class _NoCapture(LinkprobeError):
-    """The archive is whole, and holds something else."""
+    """The archive holds something else, as far as it can be read within the limits."""
+
+
+class _PastLimit(Exception):
+    """Its text follows the archive's name."""
 
 
 class _Member(NamedTuple):
     name: str
-    size: int
-    # None for a folder, a link or a device.
-    read: Callable[[], bytes] | None
+    # Where it ends, once all before it is unpacked too.
+    end: int
+    # None for a folder, a symbolic link or a device.
+    open: Callable[[], IO[bytes] | None] | None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name.replace("\\", "/"))
+
+
+class _Sips:
+    """A file that refuses a large read. Both libraries read a list of files at once, however long it is."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def read(self, size: int = -1) -> bytes:
+        if size > _LARGEST_LIST_BYTES:
+            raise _PastLimit(_TOO_MANY)
+        return bytes(self._stream.read(size))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def is_archive(path: str | Path) -> bool:
@@ -85,73 +109,99 @@ def holds_no_capture(path: Path) -> bool:
 def read_archive(path: str | Path) -> dict[Path, bytes]:
     """The files of the one capture in it, by their paths within that capture."""
     name = shown_path(path)
+    members: list[_Member] = []
     try:
-        members = _listed(name, read_bytes(path, MAX_BYTES))
-        files = {Path(PurePosixPath(one.name.replace("\\", "/"))): one.read for one in members if one.read}
-        folders = [file.parent for file in files if file == table_file(file.parent, "run")]
-        if not folders:
-            raise _NoCapture(
-                f"{name} is an archive with no capture in it. Extract it, and give the files inside."
-            )
-        if len(folders) > 1:
-            raise LinkprobeError(f"{name} holds {len(folders)} captures. Extract it, or pack each by itself.")
-        return {
-            file.relative_to(folders[0]): read()
-            for file, read in files.items()
-            if is_reserved(file, folders[0])
-        }
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, ValueError) as error:
-        raise LinkprobeError(f"{name} is cut short or damaged ({printable(str(error))}). {_AGAIN}") from None
-    except RuntimeError as error:  # a password, or a compression that Python lacks
-        raise LinkprobeError(f"{name} cannot be unpacked ({printable(str(error))}). {_AS_FOLDER}") from None
+        with _opened(path) as stream:
+            # Every limit is held to before any file is kept.
+            for member in _members(stream):
+                members.append(member)
+                if member.end > MAX_BYTES or len(members) > MAX_FILES:
+                    raise _PastLimit(_TOO_LARGE if member.end > MAX_BYTES else _TOO_MANY)
+            return _capture_among(name, members)
+    except _PastLimit as limit:
+        unrelated = members and not any(member.path.suffix == ".parquet" for member in members)
+        raise (_NoCapture if unrelated else LinkprobeError)(
+            f"{name} {limit}, the limit. {_AS_FOLDER}"
+        ) from None
+    except PermissionError:
+        raise LinkprobeError(f"{name} cannot be read: permission denied. Ask for read access.") from None
+    except (
+        zipfile.BadZipFile,
+        tarfile.TarError,
+        zlib.error,
+        EOFError,
+        OSError,
+        ValueError,
+        KeyError,
+    ) as error:
+        raise LinkprobeError(
+            f"{name} is cut short or damaged ({printable(str(error))}). Copy it again."
+        ) from None
+    except (RuntimeError, MemoryError) as error:  # a password, or a compression that is not read
+        cause = printable(str(error)) or "there is too little memory"
+        raise LinkprobeError(f"{name} cannot be unpacked ({cause}). {_AS_FOLDER}") from None
 
 
-def _listed(name: str, data: bytes | None) -> list[_Member]:
-    """Every limit is held to before any file is unpacked."""
-    too_large = LinkprobeError(f"{name} unpacks to over {format_size(MAX_BYTES)}, the limit. {_AS_FOLDER}")
-    too_many = LinkprobeError(f"{name} holds over {MAX_FILES:,} files, the limit. {_AS_FOLDER}")
-    if data and data.startswith(GZIP_MARK):
-        data = unpacked(name, data, MAX_BYTES, _AGAIN)
-    if data is None:
-        raise too_large
-    if not is_tar(data) and data.count(_ZIP_ENTRY_MARK) > MAX_FILES:  # a zip's whole list is loaded at once
-        raise too_many
-    members = list(islice(_tar_members(data) if is_tar(data) else _zip_members(data), MAX_FILES + 1))
-    if len(members) > MAX_FILES:
-        raise too_many
-    if sum(member.size for member in members) > MAX_BYTES:
-        raise too_large
-    if stray := next((member.name for member in members if _OUTSIDE.search(member.name)), None):
-        raise LinkprobeError(f"{name} holds {stray!r:.200}, a path that leads outside it. Pack it again.")
-    return members
+def _opened(path: str | Path) -> IO[bytes]:
+    if path != STANDARD_INPUT:
+        return Path(path).open("rb")
+    if (data := read_bytes(path, MAX_BYTES)) is None:
+        raise _PastLimit(_TOO_LARGE)
+    return io.BytesIO(data)
 
 
-def _zip_members(data: bytes) -> Iterator[_Member]:
-    archive = zipfile.ZipFile(io.BytesIO(data))
+def _members(stream: IO[bytes]) -> Iterator[_Member]:
+    head = stream.read(_HEAD_BYTES)
+    stream.seek(0)
+    if head.startswith(GZIP_MARK):
+        return _tar_members(_Sips(gzip.GzipFile(fileobj=stream)))
+    return _tar_members(_Sips(stream)) if is_tar(head) else _zip_members(_Sips(stream))
 
-    def read(entry: zipfile.ZipInfo) -> bytes:
+
+def _zip_members(stream: Any) -> Iterator[_Member]:
+    archive, end = zipfile.ZipFile(stream), 0
+
+    def opened(entry: zipfile.ZipInfo) -> IO[bytes]:
         # Only for these does Python stop at the size that the entry declares.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise NotImplementedError("its compression is not zip's usual one")
-        with archive.open(entry) as stream:
-            return stream.read(entry.file_size + 1)
+        return archive.open(entry)
 
     for entry in archive.infolist():
-        yield _Member(entry.filename, entry.file_size, None if entry.is_dir() else partial(read, entry))
+        end += entry.file_size
+        yield _Member(entry.filename, end, None if entry.is_dir() else partial(opened, entry))
 
 
-def _tar_members(data: bytes) -> Iterator[_Member]:
-    archive = tarfile.TarFile(fileobj=io.BytesIO(data))
-
-    def read(entry: tarfile.TarInfo) -> bytes:
-        return (archive.extractfile(entry) or io.BytesIO()).read()
-
+def _tar_members(stream: Any) -> Iterator[_Member]:
+    archive, end = tarfile.TarFile(fileobj=stream), 0
     for entry in archive:
-        yield _Member(entry.name, entry.size, partial(read, entry) if entry.isfile() else None)
-        if entry.issym() or entry.islnk():
-            yield _Member(entry.linkname, 0, None)
-    if not data.endswith(bytes(2 * tarfile.BLOCKSIZE)):
+        end = max(end + entry.size, archive.offset)
+        is_file = entry.isfile() or entry.islnk()
+        yield _Member(entry.name, end, partial(archive.extractfile, entry) if is_file else None)
+    # Reading on to the end also has gzip check its sum.
+    stream.seek(archive.offset)
+    if len(stream.read(MIB)) < 2 * tarfile.BLOCKSIZE:
         raise EOFError("its end is missing")
+
+
+def _capture_among(name: str, members: list[_Member]) -> dict[Path, bytes]:
+    folders = {one.path.parent for one in members if one.path.name in MAIN_TABLES}
+    if not folders:
+        raise _NoCapture(
+            f"{name} is an archive with no capture in it. Extract it, and give the files inside."
+        )
+    if stray := next((member.name for member in members if _OUTSIDE.search(member.name)), None):
+        raise LinkprobeError(f"{name} holds {stray!r:.200}, a path that leads outside it. Pack it again.")
+    if len(folders) > 1:
+        raise LinkprobeError(f"{name} holds {len(folders)} captures. Extract it, or pack each by itself.")
+    folder, files, size = folders.pop(), {}, 0
+    for member in members:
+        if member.open and is_reserved(member.path, folder) and (source := member.open()):
+            shutil.copyfileobj(source, sink := io.BytesIO())
+            files[member.path.relative_to(folder)] = sink.getvalue()
+            if (size := size + sink.tell()) > MAX_BYTES:  # by way of hard links
+                raise _PastLimit(_TOO_LARGE)
+    return files
 
 
 def packed(files: Mapping[str, bytes], name: str) -> bytes:

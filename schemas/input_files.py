@@ -35,6 +35,7 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 GZIP_MARK, ZIP_MARK = b"\x1f\x8b", b"PK\x03\x04"
 _TAR_MARKS, _TAR_MARK_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 _ARCHIVE_MARKS = (GZIP_MARK, ZIP_MARK, b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_PACKED = "If it is a packed capture, give it as a file."
 # A tenth of random bytes are such codes; a terminal's log has a stray one at most.
 _CONTROL_CODE = re.compile("\0\0|[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _BINARY_SHARE = 0.03
@@ -85,15 +86,17 @@ def read_text(path: str | Path, max_bytes: int, remedy: str, keep: str = "") -> 
     data = read_bytes(path, max_bytes)
     verb = "is"
     if data and data.startswith(GZIP_MARK):
-        data, verb = unpacked(name, data, max_bytes), "unpacks to"
+        data, verb = _unpacked(name, data, max_bytes), "unpacks to"
     if data is None:
         raise WrongFile(f"{name} {verb} over {format_size(max_bytes)}, the limit for such a file. {remedy}")
     if data.startswith(b"PAR1"):
         raise WrongFile(f"{name} {verb} a Parquet file, not text. {remedy}")
     if is_tar(data):
-        raise WrongFile(f"{name} {verb} a tar archive. Extract it, and give the files inside.")
+        raise WrongFile(f"{name} {verb} a tar archive. Extract it, and give the files inside. {_PACKED}")
     if data.startswith(_ARCHIVE_MARKS):
-        raise WrongFile(f"{name} {verb} a compressed binary file. Unpack it, and give the text inside.")
+        raise WrongFile(
+            f"{name} {verb} a compressed binary file. Unpack it, and give the text inside. {_PACKED}"
+        )
     if len(data) > _LARGE_BYTES and b"\0" not in data:  # a NUL is the mark of UTF-16
         data = _EMOJI.sub("\ufffd".encode(), data.replace(b"\r\n", b"\n"))
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
@@ -136,12 +139,7 @@ def _drained(stream: BinaryIO, max_bytes: int) -> bytes:
     return sink.getvalue()
 
 
-def unpacked(
-    name: str,
-    data: bytes,
-    max_bytes: int,
-    remedy: str = "Copy it again, or give what `zcat` can recover of it.",
-) -> bytes | None:
+def _unpacked(name: str, data: bytes, max_bytes: int) -> bytes | None:
     """None if it unpacks to more than `max_bytes`. Seeking finds that out, and keeps nothing in memory."""
     try:
         with gzip.open(io.BytesIO(data)) as stream:
@@ -152,7 +150,9 @@ def unpacked(
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         # Not a WrongFile, which would be skipped: what is lost may be the fault.
         problem = "cut short" if isinstance(error, EOFError) else "damaged"
-        raise LinkprobeError(f"{name} is a gzip file that is {problem}. {remedy}") from None
+        raise LinkprobeError(
+            f"{name} is a gzip file that is {problem}. Copy it again, or give what `zcat` can recover of it."
+        ) from None
 
 
 def without_fences(text: str) -> str:

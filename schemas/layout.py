@@ -8,6 +8,9 @@ from pathlib import Path
 
 ROUNDS_FOLDER = "rounds"
 
+# Any of these shows that a folder is a capture.
+MAIN_TABLES = ("run.parquet", "devices.parquet", "samples.parquet")
+
 # Checks go to disk first, so that no timing is ever there without its verification.
 ROUND_TABLES = ("checks", "readings", "soak", "samples")
 
@@ -30,7 +33,7 @@ def round_files(folder: Path, name: str) -> list[Path]:
 
 def is_capture(path: Path) -> bool:
     """Whether the folder holds a capture, or what is left of one."""
-    return any(table_file(path, name).is_file() for name in ("run", "devices", "samples"))
+    return any((path / name).is_file() for name in MAIN_TABLES)
 
 
 def is_reserved(file: Path, folder: Path) -> bool:

@@ -72,6 +72,16 @@ class _Table(msgspec.Struct, forbid_unknown_fields=True):
 _TABLE = msgspec.toml.decode(Path(__file__).with_name("hardware.toml").read_bytes(), type=_Table)
 BANDS, PLATFORMS = _TABLE.bands, _TABLE.platform
 
+# By the name of its shipped policy: each platform's largest board, and any smaller one without a switch.
+BOARDS = {
+    name: (platform, gpus)
+    for platform in PLATFORMS
+    for gpus, name in {
+        platform.wired_gpus or platform.gpus: f"{platform.name}-{platform.wired_gpus}",
+        platform.gpus: platform.name,
+    }.items()
+}
+
 
 def platform_of(device: Device) -> Platform | None:
     """None for a model that is not listed, and for a partition or vGPU, which is only a part of its card."""

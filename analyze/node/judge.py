@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 from linkprobe.analyze.blame.explain import blame
 from linkprobe.analyze.blame.finding import Finding
 from linkprobe.analyze.blame.message import word
-from linkprobe.analyze.blame.rule import Effect, Hit, Rule
-from linkprobe.analyze.model.alert import Alert, Severity, Verdict, verdict_of, worst_first
+from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
+from linkprobe.analyze.model.alert import SEVERITY_RANK, Alert, Severity, Verdict, verdict_of, worst_first
 from linkprobe.analyze.model.coverage import CONFIDENTIAL
 from linkprobe.analyze.model.rule_names import NODE_RULES
 from linkprobe.analyze.model.wording import quoted
@@ -40,6 +40,7 @@ _MODULES = [import_module(f"linkprobe.analyze.node.rules.{name.replace('-', '_')
 CHECKS: dict[Rule, Callable[[Evidence], Iterable[Observation]]] = {
     module.RULE: module.check for module in sorted(_MODULES, key=lambda module: module.RULE.rank)
 }
+_HARMFUL = (Stage.BAD_MEMORY, Stage.WRONG_DATA, Stage.FAILED_COPY)
 
 
 def analyze(capture: Capture, policy: Policy | None = None, *, summaries: bool = True) -> Analysis:
@@ -51,7 +52,7 @@ def analyze(capture: Capture, policy: Policy | None = None, *, summaries: bool =
 
     # Silence comes after blame, or the next rule in line would report the same fault.
     findings = blame(evidence, [hit for own in results.values() for hit in own if isinstance(hit, Hit)])
-    heard = [audible for finding in findings for audible in _heard(finding, policy)]
+    heard = [audible for finding in findings if (audible := _heard(finding, policy))]
     alerts = with_workarounds(evidence, _worded(evidence, heard))
     coverage = cover_node(
         evidence, (held for own in results.values() for held in own if isinstance(held, Held))
@@ -118,17 +119,23 @@ def _unchecked(
     return Unchecked(rule.name, reason, partial=ran, applies=any(gap.applies for gap in gaps))
 
 
-def _heard(finding: Finding, policy: Policy) -> Iterator[Finding]:
-    """One that is silenced or made a note hides all that it explains, but for the policy's demands."""
-    silenced = finding.rule.name in policy.silenced
-    if not silenced:
-        yield finding
-    if silenced or (policy.severities.get(finding.rule.name) is Severity.NOTE and not finding.rule.demanded):
-        unmet = [
-            h for h in finding.shown if h.rule.demanded and h.fails and h.rule.name not in policy.silenced
-        ]
-        if unmet:
-            yield Finding(finding.part, unmet, [])
+def _heard(finding: Finding, policy: Policy) -> Finding | None:
+    """A silenced finding takes with it all that it explains, except what the policy itself demands."""
+    if finding.rule.name not in policy.silenced:
+        return finding
+    unmet = [h for h in finding.shown if h.rule.demanded and h.fails and h.rule.name not in policy.silenced]
+    return Finding(finding.part, unmet, []) if unmet else None
+
+
+def _least_severity(finding: Finding, policy: Policy) -> Severity:
+    """A severity takes a rule's symptoms with it, but no harm to data, and nothing the policy names."""
+    firm = (
+        policy.severities.get(hit.rule.name, hit.severity)
+        for hit in (finding.shown if finding.fails else ())
+        if hit.fails and hit.rule is not finding.rule and hit.rule.name not in policy.silenced
+        if hit.rule.demanded or hit.rule.name in policy.severities or hit.stage in _HARMFUL
+    )
+    return min(firm, key=SEVERITY_RANK.__getitem__, default=Severity.NOTE)
 
 
 def _requirements(results: Iterable[list[Observation]], findings: list[Finding]) -> tuple[Requirement, ...]:
@@ -138,7 +145,8 @@ def _requirements(results: Iterable[list[Observation]], findings: list[Finding])
         hits = [report for report in demand.reports if isinstance(report, Hit)]
         if demand.unmet or any(hit.fails and hit not in excused for hit in hits):
             return Verdict.FAIL
-        in_doubt = hits or demand.measured is None or any(isinstance(one, Gap) for one in demand.reports)
+        gaps = [report for report in demand.reports if isinstance(report, Gap)]
+        in_doubt = hits or gaps or demand.partial or demand.measured is None
         return Verdict.INCONCLUSIVE if in_doubt else Verdict.PASS
 
     demands = (report for own in results for report in own if isinstance(report, Demand))
@@ -151,7 +159,7 @@ def _worded(evidence: Evidence, findings: list[Finding]) -> tuple[Alert, ...]:
     ranks = {}
     for finding in findings:
         alert = word(evidence, finding, remarks=size_effect(evidence, finding), rounds=rounds)
-        alert = evidence.policy.graded(alert)
+        alert = evidence.policy.graded(alert, _least_severity(finding, evidence.policy))
         if finding.lead.effect is not Effect.BREAKAGE:  # a wrong copy at one size says nothing of another
             alert = replace(alert, like_cells=like_main_cells(evidence, alert.cells))
         places = [endpoint_order(end) for end in (*alert.gpus, *(alert.pairs[0] if alert.pairs else ()))]

@@ -11,8 +11,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from linkprobe.analyze.model.alert import AnyAlert, Severity
-from linkprobe.analyze.model.platforms import PLATFORMS
+from linkprobe.analyze.model.alert import SEVERITY_RANK, AnyAlert, Severity
+from linkprobe.analyze.model.platforms import BOARDS, PLATFORMS
 from linkprobe.analyze.model.rule_names import NODE_RULES, RULE_NAMES
 from linkprobe.schemas.input_files import Table, Text
 from linkprobe.schemas.vocabulary import Collective, LinkClass
@@ -46,6 +46,7 @@ _Iommu = Annotated[
 _Acs = Annotated[Literal["off", "redirect"], Meta(title='"off" or "redirect"')]
 
 PlatformName = Enum("PlatformName", {one.name: one.name for one in PLATFORMS})  # type: ignore[misc]
+_Shipped = Enum("_Shipped", {name: name for name in BOARDS})  # type: ignore[misc]
 _RuleName = Enum("_RuleName", {name: name for name in RULE_NAMES})  # type: ignore[misc]
 _NodeRuleName = Enum("_NodeRuleName", {name: name for name in NODE_RULES})  # type: ignore[misc]
 
@@ -115,7 +116,7 @@ class Expected(Table, frozen=True):
 class Section(Table, frozen=True):
     """What holds for one GPU model, over what the rest of the file says."""
 
-    base: PlatformName | None = None
+    base: _Shipped | None = None
     margins: Margins = Margins()
     silence: Mapping[_NodeRuleName, _Reason] = {}
     severity: Mapping[_NodeRuleName, Severity] = {}
@@ -125,7 +126,7 @@ class Section(Table, frozen=True):
 class PolicyFile(Table, frozen=True):
     format: _Format
     # A shipped policy, which the file adds to.
-    base: PlatformName | None = None
+    base: _Shipped | None = None
     margins: Margins = Margins()
     silence: Mapping[_RuleName, _Reason] = {}
     severity: Mapping[_RuleName, Severity] = {}
@@ -165,9 +166,9 @@ class Policy:
         """Less those that it silences, and with its severities."""
         return [self.graded(alert) for alert in alerts if alert.rule not in self.silenced]
 
-    def graded(self, alert: AnyAlert) -> AnyAlert:
+    def graded(self, alert: AnyAlert, least: Severity = Severity.NOTE) -> AnyAlert:
         """A fault that is only suspected stays so."""
-        severity = self.severities.get(alert.rule, alert.severity)
+        severity = min(self.severities.get(alert.rule, alert.severity), least, key=SEVERITY_RANK.__getitem__)
         if alert.suspected or severity is alert.severity:
             return alert
         message = f"{alert.message} The policy changes this from {alert.severity} to {severity}."

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from linkprobe.analyze.model.platforms import PLATFORMS
+from linkprobe.analyze.model.platforms import BOARDS
 from linkprobe.analyze.policy.file import Policy, PolicyFile, PolicyName
 from linkprobe.analyze.policy.shipped import shipped_policy
 from linkprobe.schemas.errors import LinkprobeError
@@ -19,8 +19,6 @@ from linkprobe.schemas.input_files import checked_toml, toml_text
 from linkprobe.schemas.text import did_you_mean, printable
 
 _Document = dict[str, Any]
-
-_PLATFORMS = {platform.name: platform for platform in PLATFORMS}
 
 
 def load_policy(given: str | os.PathLike[str] | None) -> Policy:
@@ -30,8 +28,8 @@ def load_policy(given: str | os.PathLike[str] | None) -> Policy:
     path, shipped = Path(given), shipped_text(os.fspath(given))
     if not (shipped or path.suffix or len(path.parts) > 1 or os.path.lexists(path) or given == "-"):
         raise LinkprobeError(
-            f"{given} is neither a file nor a shipped policy.{did_you_mean(path.name, _PLATFORMS)} "
-            f"The shipped ones are {', '.join(_PLATFORMS)}."
+            f"{given} is neither a file nor a shipped policy.{did_you_mean(path.name, BOARDS)} "
+            f"The shipped ones are {', '.join(BOARDS)}."
         )
     text = shipped or toml_text(path)
     common = checked_toml(path, text, PolicyFile)
@@ -46,21 +44,26 @@ def load_policy(given: str | os.PathLike[str] | None) -> Policy:
         if between := next((key for key in section.get("margins", ()) if key.startswith("compare_")), None):
             raise LinkprobeError(f"{path}: {between} holds for all models. Move it to the top [margins].")
         named = {"expect": {"model": model}}
-        sections[model] = _policy(replace(name, section=printable(model)), common, named, section)
+        sections[model] = _policy(replace(name, section=printable(model)), named, common, section)
     return replace(_policy(name, common), sections=sections)
 
 
 def shipped_text(name: str) -> str | None:
     """None if no platform has that name, or a file has it."""
-    platform = _PLATFORMS.get(name.lower())
-    return shipped_policy(platform) if platform and not os.path.isfile(name) else None  # noqa: PTH113
+    is_shipped = name.lower() in BOARDS and not os.path.isfile(name)  # noqa: PTH113
+    return shipped_policy(name.lower()) if is_shipped else None
 
 
 def _policy(name: PolicyName, *layers: _Document) -> Policy:
     """Each layer over those before it, and all of them over their base."""
     document = reduce(_laid_over, layers)
     if base := document.get("base"):
-        document = _laid_over(msgspec.toml.decode(shipped_policy(_PLATFORMS[base])), document)
+        document = _laid_over(msgspec.toml.decode(shipped_policy(base)), document)
+    if document.get("severity", {}).get("unexpected-topology") == "note":
+        raise LinkprobeError(
+            f"{name.name}: as a note, unexpected-topology would pass a node that fails the policy. "
+            "Remove the requirements instead."
+        )
     file = msgspec.convert(document, PolicyFile)
     return Policy(
         margins=file.margins,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import floor, log10
 
-from linkprobe.analyze.model.platforms import BANDS, Platform
+from linkprobe.analyze.model.platforms import BANDS, BOARDS, Platform
 from linkprobe.analyze.policy.file import POLICY_FORMAT, Margins
 from linkprobe.schemas.vocabulary import LinkType
 
@@ -16,18 +16,19 @@ _DIRECT_SHARE = 1 - Margins().direct_pair
 _NEWEST_HOST_GENERATION = 5
 
 
-def shipped_policy(platform: Platform) -> str:
+def shipped_policy(name: str) -> str:
+    platform, gpus = BOARDS[name]
     lines = [
-        f"# linkprobe's policy for {platform.name}. Its floors are below the published healthy rates.",
+        f"# linkprobe's policy for {name}. Its floors are below the published healthy rates.",
         f"format = {POLICY_FORMAT}",
         "",
         "[expect]",
         f'platform = "{platform.name}"',
-        *_board(platform),
+        *_board(platform, gpus),
     ]
     if platform.host:
         lines += ["", "[expect.links.host-local]", floor_line(FLOOR_SHARE * platform.host.gb_per_s[0])]
-    for row in (row for row in platform.collectives if row.gpus == platform.gpus):
+    for row in (row for row in platform.collectives if row.gpus == gpus):
         lines += ["", "# With these, a check needs --suite all."]
         for collective, rate in row.gb_per_s.items():
             lines += [f"# [expect.collectives.{collective}]", f"# {floor_line(FLOOR_SHARE * rate)}"]
@@ -40,9 +41,9 @@ def floor_line(gb_per_s: float, figures: int = 2) -> str:
     return f"min_gb_per_s = {floor(gb_per_s / step) * step:.6g}"
 
 
-def _board(platform: Platform) -> Iterator[str]:
+def _board(platform: Platform, count: int | None) -> Iterator[str]:
     """Cards go into any slot, in any number, with or without bridges. So only a module has these."""
-    if not (count := platform.gpus):
+    if not count:
         return
     yield f"gpus = {count}"
     if not (platform.all_to_all and platform.links):

@@ -67,6 +67,9 @@ def import_files(paths: Sequence[str], labels: Mapping[str, str] | None = None) 
             checks.append(replace(check, src=src, dst=dst))
     links = devices.links()
     facts, fact_notes = _run_facts(runs)
+    facts["settings"]["files"] = ", ".join(
+        dict.fromkeys([*(run.document.name for run in everything), *passed_over])
+    )
     more = ", and more" if len(passed_over) > _MOST_LISTED else ""
     skipped = f"Files skipped as not recognised: {', '.join(passed_over[:_MOST_LISTED])}{more}."
     notes = [

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from linkprobe.schemas.tables import Device, Port, State
+from linkprobe.schemas.tables import Device, Port, Run, State
 from linkprobe.schemas.vocabulary import Fact
 
 if TYPE_CHECKING:
@@ -40,9 +40,10 @@ _COMMON_NAMES = {"root", "user", "localhost"}
 class Redactor:
     """Identifying columns are emptied, and their values are then looked for in all free text."""
 
-    def __init__(self, host_name: str | None, devices: Iterable[Device]) -> None:
-        names = {host_name, socket.gethostname()}
+    def __init__(self, run: Run, devices: Iterable[Device], files: Iterable[str] = ()) -> None:
+        names = {run.host, socket.gethostname()}
         hosts = {name.split(".")[0] for name in names if name} - _COMMON_NAMES
+        names |= {run.chassis_serial, *files}
         with suppress(OSError, KeyError):
             names.add(getpass.getuser())
         for device in devices:
@@ -65,7 +66,11 @@ class Redactor:
             return replace(row, text=None)
         if row.name in _OF_NCCL and row.text:
             return replace(row, text=self._of_nccl(row.text))
-        return replace(row, text=self._optional(row.text)) if row.name == Fact.ENVIRONMENT else row
+        return (
+            replace(row, text=self._optional(row.text))
+            if row.name in (Fact.ENVIRONMENT, Fact.WRONG_COPY)
+            else row
+        )
 
     def _of_nccl(self, text: str) -> str:
         return self.text(_NETWORK_ADDRESS.sub(_REDACTED, text))
@@ -118,7 +123,12 @@ def redacted(capture: Capture) -> Capture:
     """For one that is already made, here or by an import, whose files' names may name the machine."""
     import pyarrow as pa
 
-    redactor = Redactor(capture.run.host, capture.devices)
+    # Older imports do not list their files.
+    sources = [*capture.samples["source"].unique().to_pylist(), *(row.source for row in capture.events)]
+    files = [source.rpartition(":")[0] for source in sources if source]
+    redactor = Redactor(
+        capture.run, capture.devices, [*files, *capture.run.settings.get("files", "").split(", ")]
+    )
 
     def with_column(table: pa.Table, name: str, values: list[str | None]) -> pa.Table:
         return table.set_column(table.column_names.index(name), name, pa.array(values, pa.string()))

@@ -128,7 +128,7 @@ def test_redact_searches_free_text_too(monkeypatch):
         State("machine", Phase.BEFORE, Fact.ENVIRONMENT, text="CUDA_VISIBLE_DEVICES=GPU-4af2,MIG-12ab-9")
     ]
     capture = Capture(run, (Device(id="gpu0"),), (), tuple(state))
-    redacted = Redactor(run.host, capture.devices).capture(capture)
+    redacted = Redactor(run, capture.devices).capture(capture)
     assert redacted.run.runtime_error == "[redacted]: cannot open [redacted] as [redacted] for /dev/kfd"
     assert redacted.state[0].text == "CUDA_VISIBLE_DEVICES=[redacted],[redacted]"
 
@@ -171,6 +171,6 @@ def test_redact_takes_domains_keys_and_uuid_prefixes_and_leaves_bare_numbers():
     labels = {"fqdn": "node17.hpc.example.org", "node17": "x", "gpu": "200ef1a9-78c2-dbaa"}
     run = Run(origin=Origin.MEASURED, host="node17", kernel_version="5.15.0-119", labels=labels)
     capture = Capture(run, (Device(id="gpu0", hive_id="0"),), ())
-    redacted = Redactor(run.host, capture.devices).capture(capture).run
+    redacted = Redactor(run, capture.devices).capture(capture).run
     assert redacted.labels == {"fqdn": "[redacted]", "[redacted]": "x", "gpu": "[redacted]"}
     assert redacted.kernel_version == "5.15.0-119"

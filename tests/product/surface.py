@@ -9,7 +9,7 @@ from importlib.resources import files
 import typer
 
 import linkprobe
-from linkprobe.analyze.model.platforms import PLATFORMS
+from linkprobe.analyze.model.platforms import BOARDS
 from linkprobe.analyze.model.rule_names import RULE_NAMES
 from linkprobe.analyze.views import csv, parquet, prometheus, sheet, table
 from linkprobe.cli import build_app, run
@@ -77,7 +77,7 @@ def other_names():
     for name, metric in (prometheus.METRICS | prometheus.FLEET_METRICS).items():
         yield from (f"metric {name} {label}" for label in (*prometheus.COMMON_LABELS, *metric.labels))
     yield from (f"rule {name}" for name in RULE_NAMES)
-    yield from (f"policy {platform.name}" for platform in PLATFORMS)
+    yield from (f"policy {name}" for name in BOARDS)
 
 
 def surface():

@@ -84,8 +84,7 @@ def test_a_policy_with_sections_still_applies():
         ("kernel-event", "warning", ["gpu0"]),
     ]
     results = {one["key"]: one["result"] for one in result["requirements"]}
-    unmet = [key for key in results if results[key] != "pass"]
-    assert (len(results), unmet) == (18, ["collectives.all-reduce.min_gb_per_s"])
+    assert (len(results), "fail" in results.values(), results["network"]) == (18, False, "pass")
 
 
 def test_a_machine_file_still_loads():

@@ -147,10 +147,13 @@ def test_a_capture_is_redacted_after_it_was_made(cli, tmp_path):
 
 
 def test_a_redacted_import_does_not_name_its_file(cli, tmp_path):
-    (log := tmp_path / "secret-host.log").write_text(
+    (tmp_path / "secret-host.log").write_text(
         "[ 5.0] NVRM: Xid (PCI:0000:1b:00): 79, GPU has fallen off the bus.\n"
     )
-    assert cli("pack", log, "-o", tmp_path / "node.zip", "--redact").code == 0
+    (tmp_path / "secret-host.txt").write_text("something else")
+    assert cli("import", tmp_path, "-o", tmp_path / "node").code == 0
+    assert "secret-host.txt" in read_capture(tmp_path / "node").run.notes[0]
+    assert cli("pack", tmp_path / "node", "-o", tmp_path / "node.zip", "--redact").code == 0
     assert "secret-host" not in "".join(
         table.to_csv() for table in read_tables(tmp_path / "node.zip").values()
     )
@@ -228,3 +231,23 @@ def test_one_past_the_limits_is_refused_under_a_cap_on_memory(tmp_path, make, wo
     environment = python_environment(OPENBLAS_NUM_THREADS="1", ARROW_DEFAULT_MEMORY_POOL="system")
     result = subprocess.run(capped, env=environment, capture_output=True, text=True)
     assert (result.returncode, f"over {words}, the limit" in result.stderr) == (2, True)
+
+
+def test_archives_of_other_things_are_passed_over_and_a_damaged_capture_is_not(cli, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "node")
+    write(tmp_path / "system.tar.gz", {"/etc/hosts": b"x"})
+    entry = tarfile.TarInfo("job.log")
+    entry.size = 2 * MAX_BYTES
+    (tmp_path / "logs.tar.gz").write_bytes(gzip.compress(entry.tobuf()))
+    write(tmp_path / "other.zip", {f.name: f.read_bytes() for f in folder.iterdir() if f.stem != "run"})
+    (skipped,) = json.loads(cli("fleet", tmp_path, "--json", "-").out)["skipped"]
+    assert "other.zip has no run.parquet" in skipped["reason"]
+
+
+def test_links_in_a_tar_do_no_harm(cli, folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "node")
+    (copy / "latest").symlink_to("/nowhere")
+    (copy / "a-copy").hardlink_to(copy / "run.parquet")
+    assert verdict(cli, shutil.make_archive(tmp_path / "own", "gztar", tmp_path, "node")) == verdict(
+        cli, folder
+    )

@@ -123,7 +123,9 @@ def check_settings(rule: Rule, evidence: Evidence) -> Iterator[Demand]:
     expected = evidence.policy.expected
     for key, setting in _SETTINGS.items():
         if wanted := getattr(expected, key):
-            yield _of_each_gpu(rule, evidence, key, setting, getattr(wanted, "value", wanted))
+            yield _of_each_gpu(rule, evidence, key, setting, getattr(wanted, "value", wanted)).of_each_gpu(
+                evidence
+            )
     if expected.driver:
         yield _driver(rule, evidence, expected.driver)
     if expected.network:

@@ -10,6 +10,7 @@ from linkprobe.analyze.blame.advice import Advice, advice_on_import
 from linkprobe.analyze.blame.rule import Hit, Rule
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.coverage import Yardstick
+from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.method import is_large
 from linkprobe.analyze.model.parts import Part
 from linkprobe.analyze.model.wording import (
@@ -77,6 +78,17 @@ class Demand:
     reports: Sequence[Hit | Gap | Held]
     # It is not met, though another requirement's hit stands for that.
     unmet: bool = False
+    # It is of each GPU, and some were left out.
+    partial: bool = False
+
+    def of_each_gpu(self, machine: Machine) -> Demand:
+        seen, count = len({gpu.card or gpu.id for gpu in machine.gpus}), len(machine.cards)
+        extent = f" (only {seen} of {count} GPUs)"
+        return (
+            replace(self, measured=self.measured and self.measured + extent, partial=True)
+            if seen < count
+            else self
+        )
 
 
 Observation = Hit | Gap | Held | Demand

@@ -21,6 +21,7 @@ from linkprobe.analyze.node.rules.groups import RUN_COLLECTIVES, bus_reading, li
 from linkprobe.analyze.node.rules.hits import Demand, Gap, Held, Observation, behind, graded, tally
 from linkprobe.analyze.policy.file import ExpectedLinks
 from linkprobe.analyze.policy.margins import Tolerance
+from linkprobe.analyze.stats.shortfall import clean_rate, shortfall
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import HOST_CLASSES, Collective, Fact, LinkClass
 
@@ -60,7 +61,9 @@ def _demands(evidence: Evidence) -> Iterator[Demand]:
     expected, count = evidence.policy.expected, len(evidence.cards)
     if evidence.policy.sections:
         yield _no_section(evidence)
-    if expected.gpus is not None:
+    if expected.gpus and count < expected.gpus and _may_lack_gpus(evidence):
+        yield Demand("gpus", str(expected.gpus), None, [Gap("the files may not list every GPU")])
+    elif expected.gpus is not None:
         yield Demand("gpus", str(expected.gpus), str(count), list(_check_count(count, expected.gpus)))
     yield from check_settings(RULE, evidence)
     for link_class, wanted in expected.links.items():
@@ -73,6 +76,13 @@ def _demands(evidence: Evidence) -> Iterator[Demand]:
             rate_text(curve.estimates[size].rate) if curve else None,
             list(_check_collective(evidence, collective, floor.min_gb_per_s)),
         )
+
+
+def _may_lack_gpus(evidence: Evidence) -> bool:
+    """True of a paste that was cut short, and of the log of a job, which names only its own."""
+    capture = evidence.capture
+    only_ranks = bool(capture.collectives) and not (len(capture.samples) or capture.run.topology_source)
+    return evidence.imported and (only_ranks or not capture.run.complete)
 
 
 def _no_section(evidence: Evidence) -> Demand:
@@ -116,6 +126,7 @@ def _link_demands(
     connections = evidence.of_class(link_class)
     count = len(connections)
     unknown = link_class is not LinkClass.UNKNOWN and not _is_classed(evidence, link_class)
+    unknown |= not count_pairs and _may_lack_gpus(evidence)
     gaps = [Gap(f"without the whole topology, it is not known which links are {link_class}")] * unknown
     # To require anything of a class is to require the class, unless the policy says that it is empty.
     lacking = wanted.pairs is None and not count and link_class is not LinkClass.ON_DEVICE
@@ -139,9 +150,15 @@ def _link_demands(
         flags = tally(_FLAGS.get(one.link.peer_access) for one in connections)
         yield demand("peer_access", _FLAGS[flag], flags, _check_peer_access(connections, flag))
     if floor := wanted.min_gb_per_s:
-        rates = [figure.rate for figure in evidence.floor_figures(link_class)]
+        # Where only stray rounds took a figure below the floor, it is judged without them.
+        rates = [
+            clean_rate(one.estimate) if one.rate < floor and not shortfall(one.estimate, floor) else one.rate
+            for one in evidence.floor_figures(link_class)
+        ]
         reports = _check_floor(evidence, link_class, floor)
-        yield demand("min_gb_per_s", f"at least {floor:g} GB/s", rate_span(rates) if rates else None, reports)
+        yield demand(
+            "min_gb_per_s", f"at least {floor:g} GB/s", rate_span(rates) if rates else None, reports
+        ).of_each_gpu(evidence)
 
 
 def _check_link_counts(connections: Sequence[Connection], least: int) -> Iterator[Hit | Gap]:

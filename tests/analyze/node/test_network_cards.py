@@ -185,7 +185,7 @@ def test_redaction_renames_a_device_that_is_named_after_its_guid():
     capture = Capture(
         Run(origin=Origin.MEASURED), state=tuple(rows), ports=tuple(Port(id=one) for one in ids)
     )
-    capture = Redactor(None, ()).capture(capture)
+    capture = Redactor(capture.run, ()).capture(capture)
     assert "0002c9" not in repr((capture.ports, capture.state))
     renamed = ["redacted0/1", "redacted0/2", "redacted1/1", "mlx5_0/1"]
     assert [port.id for port in capture.ports] == [row.subject for row in capture.state[:4]] == renamed

@@ -4,15 +4,16 @@ import csv
 import json
 from dataclasses import replace
 from hashlib import sha256
+from itertools import combinations
 
 import pytest
 
-from linkprobe.analyze.model.platforms import PLATFORMS
+from linkprobe.analyze.model.platforms import BOARDS
 from linkprobe.analyze.node.judge import analyze
 from linkprobe.analyze.node.starting_policy import starting_policy
 from linkprobe.analyze.policy.load import load_policy
 from linkprobe.schemas.errors import LinkprobeError
-from linkprobe.schemas.vocabulary import Fact
+from linkprobe.schemas.vocabulary import Fact, Origin
 from linkprobe.schemas.write import write_capture
 from tests.support import simulated
 
@@ -78,7 +79,7 @@ def test_a_shipped_policy_fails_a_node_that_is_slow_all_over(cli):
     assert (result.code, unmet) == (1, ["links.direct-link.min_gb_per_s"])
 
 
-@pytest.mark.parametrize("name", [platform.name for platform in PLATFORMS])
+@pytest.mark.parametrize("name", BOARDS)
 def test_a_printed_policy_is_the_shipped_one(cli, policy, name):
     text = cli("policy", name).out
     assert policy(text[text.index("format") :]) == load_policy(name)
@@ -221,6 +222,7 @@ def test_a_severity_holds_between_captures_too(cli, tmp_path):
         ("expect.driver = 580.65", "expect.driver is 580.65. Give a version in quotes"),
         ("expect.driver = []", "Give a version in quotes"),
         ('expect.iommu = "pt"', 'Give "off", "passthrough" or "translating"'),
+        ('severity.unexpected-topology = "note"', "would pass a node that fails the policy"),
         ("expect.acs = false", 'Give "off" or "redirect"'),
         ("expect.network.min_gbit_per_s = 400", "expect.network.ports is missing"),
         ('severity.slow-link = "error"', "Give one of critical, warning, note"),
@@ -263,3 +265,52 @@ def test_the_page_is_an_acceptance_record(cli, tmp_path):
         "&lt;b&gt;",
     ):
         assert text in record
+
+
+@pytest.mark.parametrize(
+    ("faults", "text"),
+    [
+        (("xid:3:74", "corrupt:3-4"), 'severity.kernel-event = "note"'),
+        (("xid:3:48", "ecc:3"), 'severity.kernel-event = "note"'),
+        (("pcie-width:3:8",), 'severity.unexpected-topology = "critical"\nexpect.pcie_width = 16'),
+        (("slow-gpu:3:0.5", "throttle:3"), 'severity.slow-link = "critical"'),
+    ],
+)
+def test_a_finding_keeps_the_severity_of_the_worst_that_it_holds(policy, faults, text):
+    assert analyze(node("h100-switch-8", *faults), policy(text)).alerts[0].severity == "critical"
+
+
+def test_the_record_does_not_vouch_for_gpus_that_were_left_out():
+    analysis = analyze(node("h100-switch-8", "pcie-width:3:8", devices=("0", "1")), load_policy("hgx-h100"))
+    (width,) = (one for one in analysis.requirements if one.key == "pcie_width")
+    assert (analysis.verdict, width.measured, width.result) == (
+        "pass",
+        "x16 (only 2 of 8 GPUs)",
+        "inconclusive",
+    )
+
+
+def test_a_section_does_not_loosen_the_model_that_the_file_requires(policy):
+    assert results(analyze(node(), policy('expect.model = "H100 NVL"\n[model.H100]'))) == {"model": "fail"}
+
+
+def test_a_paste_that_was_cut_short_does_not_show_that_gpus_are_missing():
+    whole = node("nvlink-pair-2")
+    cut = replace(
+        whole, run=replace(whole.run, origin=Origin.IMPORTED, complete=False), samples=whole.samples[:0]
+    )
+    assert (
+        results(analyze(cut, load_policy("hgx-h100"))).items()
+        >= {"gpus": "inconclusive", "links.direct-link.pairs": "inconclusive"}.items()
+    )
+
+
+def test_a_board_of_four_has_a_policy_of_its_own(tmp_path):
+    (file := tmp_path / "four.toml").write_text(
+        f"gpus = [{'{ numa_node = 0 }, ' * 4}]\n"
+        'card = { model = "H100 SXM", architecture = "sm_90", memory_gib = 80, memory_gb_per_s = 3350, '
+        "pcie_generation = 5 }\n"
+        f"fabric = {{ link_gb_per_s = 25, pairs = {[[*pair, 6] for pair in combinations(range(4), 2)]} }}"
+    )
+    verdicts = [analyze(node(str(file)), load_policy(name)).verdict for name in ("hgx-h100-4", "hgx-h100")]
+    assert verdicts == ["pass", "fail"]
