@@ -1,6 +1,6 @@
 """Soaks one real GPU with --heat, and says how busy that kept its host link and how much power it drew.
 
-    python -m benchmarks.soak_on_gpu [--soak 3m]
+    python -m benchmarks.soak_on_gpu [--soak 3m] [--keep FOLDER]
 
 Each copy of the load is put between two events, and the link is busy for the time between them. Exits 1
 unless the soak passes, with the link busy for 85% of the whole capture and the power at 90% of its limit.
@@ -65,10 +65,14 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--soak", default="3m", type=parse_duration)
-    options = CaptureOptions(devices=("0",), soak_seconds=parser.parse_args().soak, heat=True)
+    parser.add_argument("--keep", type=Path, help="a new folder for the capture")
+    arguments = parser.parse_args()
+    options = CaptureOptions(devices=("0",), soak_seconds=arguments.soak, heat=True)
     with tempfile.TemporaryDirectory() as scratch:
         link = TimedLink(Path(scratch, "busy.json"))
-        analysis = analyze(capture_node(link, options, CaptureFolder(Path(scratch, "capture"))))
+        analysis = analyze(
+            capture_node(link, options, CaptureFolder(arguments.keep or Path(scratch, "capture")))
+        )
         seconds = analysis.capture.run.duration_seconds
         busy = {way: own / seconds for way, own in json.loads(link.file.read_text()).items()}
     soak, (gpu,) = analysis.soak, analysis.soak.gpus

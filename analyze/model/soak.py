@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,6 +26,8 @@ Flags = NDArray[np.bool_]
 
 # These rounds are short, so they show a link before it has warmed up.
 _COOL_ROUNDS = 3
+# The capture before the soak times copies in batches, and at other sizes, so its rates get an allowance.
+_SINGLE_COPY_SECONDS, _EARLIER_SHARE = 10e-6, 0.85
 # Less than this between two temperatures may be the sensor's own wander.
 _LEAST_RISE_CELSIUS = 3
 _FEWEST_TO_RELATE = 3
@@ -96,17 +97,12 @@ class Soak:
     def level(self, cell: Cell) -> float:
         """The link's rate when it is well: the best of its typical round, its first rounds, and before."""
         rates = self.rates[cell][~np.isnan(self.rates[cell])]
-        # A smaller copy is never faster, so the sizes that were timed before give a floor.
-        earlier = (
-            self._machine.rates.get(replace(cell, bytes=size), 0)
-            for size in self._sizes
-            if size <= (cell.bytes or 0)
-        )
-        return float(max(np.median(rates), np.median(rates[:_COOL_ROUNDS]), *earlier))
-
-    @cached_property
-    def _sizes(self) -> set[int]:
-        return {cell.bytes for cell in self._machine.rates if cell.bytes}
+        level = float(max(np.median(rates), np.median(rates[:_COOL_ROUNDS])))
+        earlier = self._machine.main_cells.get((cell.src, cell.dst))
+        if not (earlier and cell.bytes and cell.load is Load.ALONE and earlier.load is Load.ALONE):
+            return level
+        seconds = _SINGLE_COPY_SECONDS + cell.bytes / 1e9 / self._machine.rates[earlier]
+        return max(level, _EARLIER_SHARE * cell.bytes / 1e9 / seconds)
 
     def reading(self, subject: str, fact: Fact) -> Floats:
         return self._numbers.get((subject, fact), np.full(self.rounds, np.nan))

@@ -267,3 +267,7 @@ def test_a_soak_whose_evidence_is_missing_does_not_pass(table):
         [number < FIRST + (0 if table == "checks" else 7) for number in rows["round"].to_pylist()]
     )
     assert analyze(replace(soak(), **{table: kept})).verdict == "inconclusive"
+
+
+def test_single_copies_may_be_slower_than_the_batches_before_them():
+    assert found(slowed(soak(), 0.8, range(99), lambda pair: not on_host(pair), [Load.ALONE])) == []
