@@ -21,8 +21,10 @@ from linkprobe.analyze.stats.shortfall import Shortfall
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.vocabulary import Fact, Load, is_gpu
 
+# A round that is bad on more than this share of the links was bad for the whole machine.
+MOST_LINKS = 0.5
 # With fewer links than this, one bad GPU is most of them.
-_FEWEST_LINKS_TO_TELL = 4
+FEWEST_LINKS_TO_TELL = 4
 # So many bad rounds in a row are a fault in a soak of any length.
 _LASTING_ROUNDS = 5
 
@@ -100,9 +102,9 @@ def _bad_for_most(evidence: Evidence, slow: dict[Cell, Flags], rounds: int) -> F
     for cell, flags in slow.items():
         if cell.load is Load.ALONE and evidence.medium_of(pair := (cell.src, cell.dst)) is Medium.HOST:
             links[unit_of(pair)] = links.get(unit_of(pair), flags) | flags
-    if len(links) < _FEWEST_LINKS_TO_TELL:
+    if len(links) < FEWEST_LINKS_TO_TELL:
         return np.ones(rounds, bool)
-    return np.asarray(np.mean(list(links.values()), axis=0) > 0.5)
+    return np.asarray(np.mean(list(links.values()), axis=0) > MOST_LINKS)
 
 
 def _slow_hit(

@@ -16,7 +16,7 @@ from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.result import JudgedCurve
 from linkprobe.analyze.node.rules.groups import bus_reading, library
 from linkprobe.analyze.node.rules.hits import Gap, Observation, hit_on, rate_of
-from linkprobe.analyze.node.rules.in_time import check_soak
+from linkprobe.analyze.node.rules.in_time import FEWEST_LINKS_TO_TELL, MOST_LINKS, check_soak
 from linkprobe.analyze.node.siblings import Figure
 from linkprobe.analyze.stats.estimate import Dip
 from linkprobe.analyze.stats.shortfall import Shortfall
@@ -25,10 +25,6 @@ from linkprobe.schemas.vocabulary import Load, Route
 
 # A busy host, or one interrupted iteration, costs up to half. A round is bad from well below that.
 _BAD_SHARE = 1 / 3
-# A round that is bad on more than this share of the links was bad for the whole machine.
-_MOST_LINKS = 0.5
-# With fewer links than this, one bad GPU is most of them.
-_FEWEST_LINKS_TO_TELL = 4
 
 _APART = "If the runs are from several machines, import each by itself."
 
@@ -81,8 +77,8 @@ def _stalled_rounds(figures: Sequence[Figure]) -> set[int]:
             number
             for number, _ in {(d.round, unit_of(f.connection.pair)) for f in family for d in _bad_rounds(f)}
         )
-        if len(links) >= _FEWEST_LINKS_TO_TELL:
-            stalled |= {number for number, count in bad.items() if count > _MOST_LINKS * len(links)}
+        if len(links) >= FEWEST_LINKS_TO_TELL:
+            stalled |= {number for number, count in bad.items() if count > MOST_LINKS * len(links)}
     return stalled
 
 

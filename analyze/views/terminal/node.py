@@ -87,7 +87,7 @@ def _print_ending(console: Console, analysis: Analysis) -> None:
 
 def _policy_lines(analysis: Analysis) -> list[str]:
     unmet = [
-        f"{one.result}: {one.key} is {one.measured or 'not known'}; required: {one.required}"
+        f"{one.key}: {one.result}. Required: {one.required}. Measured: {one.measured or 'not known'}."
         for one in analysis.requirements
         if one.result is not Verdict.PASS
     ]

@@ -28,7 +28,7 @@ def command(
     json: reporting.JsonOption = None,
     policy: reporting.PolicyOption = None,
 ) -> int:
-    """Say what differs between two captures, and exit 1 if AFTER has regressed."""
+    """Say what differs between two captures. Exits 1 if AFTER has regressed."""
     if before == after == "-":
         raise LinkprobeError("Standard input can be only one side. Save the other to a file.")
     outputs = Outputs({"--json": json, "--html": html}, inputs=(before, after, policy))

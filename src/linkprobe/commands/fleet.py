@@ -63,7 +63,7 @@ def command(
     prometheus: reporting.PrometheusOption = None,
     policy: reporting.PolicyOption = None,
 ) -> int:
-    """Judge many nodes' captures, each by itself and against like nodes, and list the worst first."""
+    """Judge many nodes, and list the worst first. Each is judged by itself and against like nodes."""
     files = {"--json": json, "--csv": csv, "--parquet": parquet, "--prometheus": prometheus, "--html": html}
     outputs = Outputs(files, (expect, policy), searched=paths)
     age = read_option("--max-age", max_age, lambda text: timedelta(seconds=parse_duration(text)))

@@ -27,7 +27,7 @@ def command(
     json: reporting.JsonOption = None,
     policy: reporting.PolicyOption = None,
 ) -> int:
-    """Find the steps and drifts in each machine's captures, and exit 1 if a regression still stands."""
+    """Say when each machine got slower, and what changed then. Exits 1 if a regression still stands."""
     outputs = Outputs({"--json": json, "--html": html}, (policy,), searched=paths)
     with reporting.never_stale(outputs, _RENDERERS, _unjudged):
         from linkprobe.analyze.history.judge import judge_history

@@ -29,7 +29,7 @@ def command(
         str, typer.Option("-o", "--output", metavar="F.toml", help="A new file. Default: standard output.")
     ] = "-",
 ) -> int:
-    """Write a starting policy from a known-good machine, or a shipped one.
+    """Write a policy to edit, from a good machine or a platform.
 
     It declares the GPU count and model, the links of each class, PCIe widths and rate floors. Edit it, and
     give it to --policy.

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from linkprobe.analyze.model.method import Kind, group_matrices, totals
 from linkprobe.analyze.stats.estimate import estimate_cells
 from linkprobe.analyze.views.html.compare import render_comparison
+from linkprobe.analyze.views.json import render_json
 from linkprobe.schemas.vocabulary import Origin, Suite
 from tests.analyze.compare.support import against, full, node, save, scaled, with_run
 from tests.support import simulated
@@ -113,3 +115,12 @@ def test_the_terminal_and_the_page_show_it_with_the_models_name_as_text(cli, tmp
     out, page = cli("compare", tmp_path / "a", tmp_path / "b").out, render_comparison(against(*captures))
     assert "one GPU to all its peers at once" in out and "[red]X" in out and "\x1b" not in out
     assert "One GPU to all its peers at once" in page and "&lt;b&gt;[red]X" in page and "<b>[red]" not in page
+
+
+def test_the_json_and_the_last_line_have_the_totals():
+    result = against(full(machine=H100), full("b", machine=MI300X))
+    document, total = json.loads(render_json(result)), result.side_by_side.total
+    assert document["side_by_side"]["lines"][0]["after"]["value"] == total.after.value
+    assert document["summary"].endswith(
+        f"at once: {total.after.value:.0f} GB/s against {total.before.value:.0f}"
+    )

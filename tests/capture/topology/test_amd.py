@@ -424,6 +424,7 @@ def test_kfd_alone_sees_partitions(amd_node):
 def test_kfd_alone_reads_the_link_at_the_slot_and_not_inside_the_card(amd_node):
     node = amd_node(None, PCIE_ONLY)
     sensors = {"freq1_input": 1_700_000_000, "power1_cap": 300_000_000}
+    sensors |= {"power1_average": 41_000_000, "temp2_input": 52_000}
     node.system.set(
         node.system.addresses[1],
         product_name="Instinct MI210",
@@ -438,6 +439,8 @@ def test_kfd_alone_reads_the_link_at_the_slot_and_not_inside_the_card(amd_node):
         "pcie_width": 8,
         "clock_mhz": 1700,
         "max_clock_mhz": 1700,
+        "power_watts": 41,
+        "temperature_celsius": 52,
         "power_limit_watts": 300,
     }
     assert seen.facts("gpu1")["pcie_replays"] == 12

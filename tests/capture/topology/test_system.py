@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from linkprobe.capture.topology.linux.host import NumaNodes, virtualisation
+from linkprobe.capture.topology.linux.host import NumaNodes, chassis_serial, virtualisation
 from linkprobe.capture.topology.linux.pci import PciBus
 from linkprobe.capture.topology.linux.sysfs import parse_ranges
 from tests.capture.topology.stand_ins.system import (
@@ -132,3 +132,14 @@ def test_virtualisation(tmp_path, cpuinfo, vendor, product, expected):
     system.write("sys/class/dmi/id/sys_vendor", vendor)
     system.write("sys/class/dmi/id/product_name", product)
     assert virtualisation(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("product", "chassis", "expected"),
+    [("7XK2Q14", "C123", "7XK2Q14"), ("To Be Filled By O.E.M.", "C123", "C123"), ("0123456789", "", None)],
+)
+def test_the_chassis_serial_is_never_a_placeholder(tmp_path, product, chassis, expected):
+    system = System(tmp_path)
+    system.write("sys/class/dmi/id/product_serial", product)
+    system.write("sys/class/dmi/id/chassis_serial", chassis)
+    assert chassis_serial(tmp_path) == expected
