@@ -47,7 +47,7 @@ def compare_sides(before: Captures, after: Captures, policy: Policy | None = Non
     else:
         judgement = judge_unpaired_hosts(old, new, policy.margins)
 
-    alerts = list(worst_first(policy.applied_to(judgement.alerts)))
+    alerts = policy.applied_to(judgement.alerts)
     skipped = (*before.skipped, *after.skipped)
     doubts = [
         *judgement.doubts,

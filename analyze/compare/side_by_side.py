@@ -17,7 +17,14 @@ from linkprobe.analyze.compare.result import TO_ALL_PEERS, Figure, Line, Matchin
 from linkprobe.analyze.compare.snapshot import Snapshot
 from linkprobe.analyze.model.method import Kind, Measure, Test, figure_of, kind_of, plainness, shows_rate
 from linkprobe.analyze.model.parts import Pair
-from linkprobe.analyze.model.wording import KIND_NAMES, are_alike, link_label, listed, sized_method_name
+from linkprobe.analyze.model.wording import (
+    KIND_NAMES,
+    are_alike,
+    gpus_text,
+    link_label,
+    listed,
+    sized_method_name,
+)
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import (
     Collective,
@@ -108,7 +115,7 @@ def _column(side: str, hosts: Hosts, example: Snapshot) -> _Column:
 def _machine(snapshot: Snapshot) -> str:
     """Such as "8 x NVIDIA H100 (simulated)"."""
     origin = snapshot.run.origin
-    gpus = snapshot.description.removesuffix(f", driver {snapshot.run.driver_version}")
+    gpus = gpus_text(snapshot.devices, origin)
     return gpus if origin is Origin.MEASURED else f"{gpus} ({origin})"
 
 

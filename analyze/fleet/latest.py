@@ -16,7 +16,7 @@ from linkprobe.analyze.fleet.profile import Profile
 from linkprobe.analyze.model.alert import Alert, Severity, Verdict
 from linkprobe.analyze.model.coverage import AREAS, Area, area_of
 from linkprobe.analyze.model.parts import Pair, unit_of
-from linkprobe.analyze.model.wording import quoted
+from linkprobe.analyze.model.wording import day, quoted
 from linkprobe.schemas.vocabulary import Load
 
 NODE_STALE = Rule(
@@ -146,4 +146,4 @@ def _time(profile: Profile) -> datetime:
 
 
 def _day(profile: Profile) -> str:
-    return f"{profile.node.started_at:%Y-%m-%d}" if profile.node.started_at else "an unknown date"
+    return day(profile.node.started_at) if profile.node.started_at else "an unknown date"

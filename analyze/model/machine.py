@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from linkprobe.analyze.model.hardware import VENDORS, is_partition, vendor_of
 from linkprobe.analyze.model.method import Kind, kind_of, main_first
-from linkprobe.analyze.model.parts import FABRIC, Medium, Pair
+from linkprobe.analyze.model.parts import FABRIC, Medium, Pair, Part, PartKind
 from linkprobe.analyze.model.platforms import BANDS, Band, Platform, is_integrated, platform_of
 from linkprobe.schemas.capture import Capture, to_records
 from linkprobe.schemas.tables import Cell, Check, Device, Link, State
@@ -36,6 +36,7 @@ UNUSABLE = (DeviceStatus.NO_DRIVER, DeviceStatus.FAILED)
 
 
 WRONG_DATA = (Outcome.MISMATCH, Outcome.UNTOUCHED)
+FAILED_OR_HUNG = (Outcome.FAILED, Outcome.HUNG)
 # GPUs that the user left out, or that stand for no card of their own, are not judged.
 _JUDGED = (DeviceStatus.INCLUDED, DeviceStatus.BUSY, DeviceStatus.FAILED)
 
@@ -132,6 +133,11 @@ class Machine:
         self._state: dict[tuple[str, str], list[State]] = defaultdict(list)
         for row in capture.state:
             self._state[row.subject, row.name].append(row)
+
+    def wire_between(self, gpus: tuple[str, ...]) -> Part | None:
+        """The link, if they are just two and no switch is between them. Both of its ends see its faults."""
+        wired = len(gpus) == 2 and (link := self.links[gpus]).link_count and not link.switched
+        return Part(PartKind.LINK, gpus) if wired else None
 
     @cached_property
     def bad_checks(self) -> tuple[Check, ...]:

@@ -45,8 +45,8 @@ class PartKind(Word):
     MACHINE = "machine"
 
 
-_BETWEEN_GPUS = (PartKind.DIRECTION, PartKind.LINK)
-_ABOVE_GPUS = (PartKind.HOST_LINK, PartKind.SWITCH, PartKind.SOCKET)
+BETWEEN_GPUS = (PartKind.DIRECTION, PartKind.LINK)
+ABOVE_GPUS = (PartKind.HOST_LINK, PartKind.SWITCH, PartKind.SOCKET)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Part:
     @property
     def blamed(self) -> tuple[str, ...]:
         """Either end of a link may be at fault, or neither, so a link blames no GPU."""
-        return () if self.kind in _BETWEEN_GPUS else self.gpus
+        return () if self.kind in BETWEEN_GPUS else self.gpus
 
     def carries(self, pair: Pair, medium: Medium) -> bool:
         """Whether a fault in this part would show in such a copy."""
@@ -72,7 +72,7 @@ class Part:
             return False
         if self.kind is PartKind.FABRIC_PORT:
             return medium in FABRIC
-        if self.kind in _ABOVE_GPUS:
+        if self.kind in ABOVE_GPUS:
             return medium not in FABRIC and medium is not Medium.MEMORY
         return self.kind is PartKind.GPU or medium is Medium.MEMORY
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from linkprobe.analyze.model.machine import Machine
+from linkprobe.analyze.model.machine import WRONG_DATA, Machine
 from linkprobe.analyze.model.parts import Pair
 from linkprobe.analyze.model.wording import time_of_day
 from linkprobe.analyze.stats.estimate import Floats, group_by_cell
@@ -48,8 +48,8 @@ class Soak:
         timings = self._capture.soak
         self.heat = self._capture.run.settings.get("heat") == "true"
         self.numbers, places = np.unique(timings["round"].to_numpy(), return_inverse=True)
-        starts, seconds = timings["start_seconds"].fill_null(0).to_numpy(), timings["seconds"].to_numpy()
-        spans = seconds * timings["copies"].fill_null(1).to_numpy()
+        starts, seconds = timings["start_seconds"].to_numpy(), timings["seconds"].to_numpy()
+        spans = seconds * timings["copies"].to_numpy()
         # From the start of the capture.
         self.start_seconds = np.full(len(self.numbers), np.inf)
         np.minimum.at(self.start_seconds, places, starts)
@@ -127,8 +127,8 @@ class Soak:
     @cached_property
     def counter_rises(self) -> Floats:
         """Over all GPUs and bridges. Recoveries are among the link errors already."""
-        counted = set(ERROR_COUNTERS) - {Fact.LINK_RECOVERIES}
-        rises = [self.rises(subject, Fact(name)) for subject, name in self._numbers if name in counted]
+        counters = set(ERROR_COUNTERS) - {Fact.LINK_RECOVERIES}
+        rises = [self.rises(subject, Fact(name)) for subject, name in self._numbers if name in counters]
         return sum(rises, np.zeros(self.rounds))
 
     def beside_job(self, gpus: Iterable[str]) -> Flags:
@@ -157,7 +157,7 @@ class Soak:
     @cached_property
     def verified_bytes(self) -> Counter[Pair]:
         checks = self._capture.checks
-        compared = [Outcome.OK.value, Outcome.MISMATCH.value, Outcome.UNTOUCHED.value]
+        compared = [outcome.value for outcome in (Outcome.OK, *WRONG_DATA)]
         checks = checks.filter(
             pc.and_(
                 pc.greater_equal(checks["round"], self.numbers[0]),

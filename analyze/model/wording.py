@@ -6,24 +6,27 @@ The results are plain ASCII around whatever text the capture holds, which each v
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 
 from linkprobe.analyze.model.hardware import TECHNOLOGIES
 from linkprobe.analyze.model.method import LINK_KINDS, Kind, Measure, Test, to_test
 from linkprobe.analyze.model.parts import Pair, gpus_in, in_order
+from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.analyze.stats.shortfall import Ratio
 from linkprobe.schemas.capture import Capture
-from linkprobe.schemas.tables import Cell, Link
+from linkprobe.schemas.tables import Cell, Device, Link
 from linkprobe.schemas.text import counted, printable
 from linkprobe.schemas.units import format_size
 from linkprobe.schemas.vocabulary import (
     Engine,
+    Fact,
     Initiator,
     LinkClass,
     LinkType,
     Load,
     Operation,
+    Origin,
     Route,
     is_gpu,
 )
@@ -40,6 +43,14 @@ KIND_NAMES = {
     Kind.DEVICE_MEMORY: "device memory",
     Kind.HOST_MEMORY: "host memory",
     Kind.COLLECTIVE: "collectives",
+}
+COUNTER_NAMES = {
+    Fact.LINK_ERRORS: "link errors",
+    Fact.LINK_CRC_ERRORS: "link CRC errors",
+    Fact.LINK_REPLAYS: "link replays",
+    Fact.LINK_RECOVERIES: "link recoveries",
+    Fact.PCIE_REPLAYS: "PCIe replays",
+    Fact.PCIE_ERRORS: "PCIe errors",
 }
 ENGINE_NAMES = {Engine.DMA: "DMA", Engine.KERNEL: "kernel", Engine.CPU: "CPU"}
 LOAD_NAMES = {
@@ -135,11 +146,15 @@ def sized_method_name(test: Test | Cell) -> str:
     return f"{method_name(test)}, {format_size(test.bytes)}" if sized else method_name(test)
 
 
+def gpus_text(devices: Iterable[Device], origin: Origin) -> str:
+    models = Counter(device.model for device in devices)
+    parts = [f"{count} x {model}" if model else counted(count, "GPU") for model, count in models.items()]
+    return " + ".join(parts) or ("GPUs not listed" if origin == Origin.IMPORTED else "no GPU")
+
+
 def machine_line(capture: Capture) -> str:
     """The machine in a line: "node17: 8 x NVIDIA H100 80GB HBM3, driver 550.54.15"."""
-    models = Counter(device.model for device in capture.devices)
-    parts = [f"{count} x {model}" if model else counted(count, "GPU") for model, count in models.items()]
-    line = " + ".join(parts) or ("GPUs not listed" if capture.run.origin == "imported" else "no GPU")
+    line = gpus_text(capture.devices, capture.run.origin)
     if capture.run.driver_version:
         line += f", driver {capture.run.driver_version}"
     return f"{capture.run.host}: {line}" if capture.run.host else line
@@ -152,6 +167,16 @@ def rate_text(rate: float) -> str:
 def rate_span(rates: Sequence[float]) -> str:
     low, high = format_rate(min(rates)), format_rate(max(rates))
     return f"{low} GB/s" if low == high else f"{low} to {high} GB/s"
+
+
+def interval_clause(estimate: Estimate) -> str:
+    low, high = estimate.low, estimate.high
+    return f"; 95% interval {format_rate(low)} to {format_rate(high)}" if low and high else ""
+
+
+def pcie_text(generation: int | None, width: int | None) -> str:
+    """Such as "Gen4 x16", as far as it is known."""
+    return " ".join([f"Gen{generation}"] * bool(generation) + [f"x{width}"] * bool(width))
 
 
 def direction(pair: Pair) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from linkprobe.analyze.model.coverage import Yardstick
+from linkprobe.analyze.model.layout import clusters
 from linkprobe.analyze.model.library import library_of, uses_sharp
 from linkprobe.analyze.model.machine import Connection
 from linkprobe.analyze.model.method import is_large
@@ -148,7 +149,5 @@ def _is_switched(connection: Connection, ranks: int) -> bool:
 def _make_a_ring(gpus: Sequence[str], linked: Collection[Pair]) -> bool:
     """Near enough: all are joined, and each has two neighbours."""
     neighbours = {gpu: {dst for src, dst in linked if src == gpu} for gpu in gpus}
-    reached = {gpus[0]}
-    for _ in gpus:
-        reached = reached.union(*(neighbours[gpu] for gpu in reached))
-    return reached == set(gpus) and min(map(len, neighbours.values())) >= min(2, len(gpus) - 1)
+    joined = len(clusters(gpus, lambda one, other: other in neighbours[one])) == 1
+    return joined and min(map(len, neighbours.values())) >= min(2, len(gpus) - 1)

@@ -10,7 +10,7 @@ from itertools import combinations
 
 from linkprobe.analyze.model.alert import Alert
 from linkprobe.analyze.model.method import is_large
-from linkprobe.analyze.model.parts import Pair, PartKind, in_order, undirected
+from linkprobe.analyze.model.parts import BETWEEN_GPUS, Pair, in_order, undirected
 from linkprobe.analyze.model.wording import are_alike
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.result import GpuSet, Placement
@@ -19,7 +19,6 @@ from linkprobe.schemas.vocabulary import DeviceStatus, Vendor, is_gpu
 _SET_SIZES = (2, 4)
 # A capture's text reaches a line that users paste into a shell only if it has this form.
 _UNIQUE_ID = re.compile(r"GPU-[0-9a-fA-F-]{8,36}")
-_ON_A_PAIR = (PartKind.DIRECTION, PartKind.LINK)
 
 
 def with_workarounds(evidence: Evidence, alerts: Sequence[Alert]) -> tuple[Alert, ...]:
@@ -56,7 +55,7 @@ def _to_leave_out(alerts: Sequence[Alert]) -> set[str]:
     faults = [alert for alert in alerts if alert.fails]
     gpus = {gpu for alert in faults for gpu in alert.gpus}
     for alert in faults:
-        if alert.part.kind in _ON_A_PAIR and gpus.isdisjoint(alert.part.gpus):
+        if alert.part.kind in BETWEEN_GPUS and gpus.isdisjoint(alert.part.gpus):
             gpus.update([end for end in in_order(alert.part.gpus) if is_gpu(end)][-1:])
     return gpus
 

@@ -9,6 +9,7 @@ from linkprobe.analyze.blame.advice import FABRIC_NOT_READY, LINKS_DOWN, Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
+from linkprobe.analyze.model.machine import FAILED_OR_HUNG
 from linkprobe.analyze.model.parts import pairs_of
 from linkprobe.analyze.model.wording import group_name, listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
@@ -48,7 +49,7 @@ _SIGNS = {
 
 def check(evidence: Evidence) -> Iterator[Observation]:
     calls = evidence.capture.collectives
-    if failures := [call for call in calls if call.outcome in (Outcome.FAILED, Outcome.HUNG)]:
+    if failures := [call for call in calls if call.outcome in FAILED_OR_HUNG]:
         yield from _failed(evidence, failures)
     warnings = evidence.texts(MACHINE, Fact.NCCL_WARNING)
     signs = [(text, brief) for text in warnings for brief in _SIGNS if _SIGNS[brief][0].search(text)]

@@ -11,6 +11,7 @@ from linkprobe.analyze.blame.advice import Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
+from linkprobe.analyze.model.machine import FAILED_OR_HUNG
 from linkprobe.analyze.model.parts import Pair, Part, PartKind
 from linkprobe.analyze.model.wording import direction, quoted, sized_method_name
 from linkprobe.analyze.node.evidence import Evidence
@@ -46,7 +47,7 @@ def check(evidence: Evidence) -> Iterator[Observation]:
                 part=Part(PartKind.GPU, (gpu.id,)),
             )
 
-    failures = [row for row in evidence.bad_checks if row.outcome in (Outcome.FAILED, Outcome.HUNG)]
+    failures = [row for row in evidence.bad_checks if row.outcome in FAILED_OR_HUNG]
     # A failure under load is recorded against every copy of that step, so a lone copy's says more.
     if any(row.load is Load.ALONE and row.attempt >= _RETRY for row in failures):
         failures = [row for row in failures if row.load is Load.ALONE]

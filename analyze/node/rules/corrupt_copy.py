@@ -68,11 +68,12 @@ def check(evidence: Evidence) -> Iterator[Observation]:
         medium = evidence.medium_of(pair)
         untouched = all(row.outcome is Outcome.UNTOUCHED for row in rows)
         brief = "copies report success and move nothing" if untouched else "copies deliver wrong data"
-        text = _describe(pair, rows, untouched)
         soak = evidence.soak
         if soak and (soaked := [row for row in rows if soak.has_round(row.round)]):
             when, text = _describe_soak(soak, pair, soaked)
             brief += f" in {when}"
+        else:
+            text = _describe(pair, rows, untouched)
         for cell in cells_of(rows):
             yield Hit(
                 rule=RULE,

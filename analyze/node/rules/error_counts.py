@@ -12,7 +12,7 @@ from linkprobe.analyze.blame.rule import Hit, Rule
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
 from linkprobe.analyze.model.parts import Part, PartKind
-from linkprobe.analyze.model.wording import listed, quoted
+from linkprobe.analyze.model.wording import COUNTER_NAMES, listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.in_time import company
 from linkprobe.analyze.node.rules.lost import answering
@@ -33,14 +33,9 @@ _MOST_NAMED = 3
 # The time for which a limit on stray errors holds.
 LIMIT_SECONDS = 600
 
-_PCIE_COUNTERS = {Fact.PCIE_REPLAYS: "PCIe replays", Fact.PCIE_ERRORS: "PCIe errors"}
-_LINK_KINDS = {
-    Fact.LINK_CRC_ERRORS: "link CRC errors",
-    Fact.LINK_REPLAYS: "link replays",
-    Fact.LINK_RECOVERIES: "link recoveries",
-}
-_LINK_COUNTERS = {Fact.LINK_ERRORS: "link errors", **_LINK_KINDS}
-_COUNTERS = _PCIE_COUNTERS | _LINK_COUNTERS
+_PCIE_COUNTERS = (Fact.PCIE_REPLAYS, Fact.PCIE_ERRORS)
+_LINK_KINDS = (Fact.LINK_CRC_ERRORS, Fact.LINK_REPLAYS, Fact.LINK_RECOVERIES)
+_LINK_COUNTERS = (Fact.LINK_ERRORS, *_LINK_KINDS)
 
 PCIE_ERRORS = Advice(
     ("a marginal riser, cable or slot", "a badly seated card"), "sudo dmesg -T | grep -i aer"
@@ -94,7 +89,7 @@ def check_counts(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
             for subject, total in totals.items():
                 if rise := counts.rise(subject, fact):
                     where = _on_links(counts.rise_by_link(subject, fact))
-                    text = f"{facts[fact]} rose by {rise:.0f}{where} during the capture"
+                    text = f"{COUNTER_NAMES[fact]} rose by {rise:.0f}{where} during the capture"
                     when = _when(evidence, subject, fact)
                     yield Hit(
                         rule=rule,
@@ -113,7 +108,7 @@ def check_counts(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
                     others = [n for s, n in totals.items() if s != subject]
                     # From the other GPUs' totals, or else one link from the rest of its GPU's.
                     if stands_out(total, others) or stands_out(worst, [total - worst]):
-                        large[subject].append(f"{total:,.0f} {facts[fact]}{_on_links(by_link)}")
+                        large[subject].append(f"{total:,.0f} {COUNTER_NAMES[fact]}{_on_links(by_link)}")
         yield from _large_totals(rule, evidence, large, advice)
 
 

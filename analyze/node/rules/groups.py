@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from linkprobe.analyze.model.library import library_of
 from linkprobe.analyze.model.parts import Pair, Part, PartKind, pairs_in_order, pairs_of, undirected
-from linkprobe.analyze.model.wording import format_rate, group_name, listed, rate_text
+from linkprobe.analyze.model.wording import group_name, interval_clause, listed, rate_text
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.stats.collectives import Curve
 from linkprobe.schemas.tables import GroupCall
@@ -23,9 +23,8 @@ def library(evidence: Evidence) -> Part:
 
 def bus_reading(curve: Curve, size: int) -> str:
     """Such as "All-reduce on 8 GPUs has a bus bandwidth of 470 GB/s (1 GiB; 95% interval 468 to 472)"."""
-    estimate, detail = curve.estimates[size], format_size(size)
-    if estimate.low and estimate.high:
-        detail += f"; 95% interval {format_rate(estimate.low)} to {format_rate(estimate.high)}"
+    estimate = curve.estimates[size]
+    detail = format_size(size) + interval_clause(estimate)
     name = f"{curve.collective.capitalize()} on {group_name(curve.gpus)}"
     return f"{name} has a bus bandwidth of {rate_text(estimate.rate)} ({detail})"
 

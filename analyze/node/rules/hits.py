@@ -15,8 +15,8 @@ from linkprobe.analyze.model.method import is_large
 from linkprobe.analyze.model.parts import Part
 from linkprobe.analyze.model.wording import (
     direction,
-    format_rate,
     format_seconds,
+    interval_clause,
     rate_text,
     sized_method_name,
 )
@@ -40,10 +40,8 @@ def rate_of(figure: Figure, rate: float | None = None) -> str:
 
 def reading(figure: Figure) -> str:
     """Such as "gpu0 -> gpu1 runs at 198 GB/s (DMA push, 256 MiB; 95% interval 197 to 199)"."""
-    estimate, detail = figure.estimate, sized_method_name(figure.cell)
-    if estimate.low and estimate.high:
-        detail += f"; 95% interval {format_rate(estimate.low)} to {format_rate(estimate.high)}"
-    verb = "runs at" if estimate.gb_per_s else "takes"
+    detail = sized_method_name(figure.cell) + interval_clause(figure.estimate)
+    verb = "runs at" if figure.estimate.gb_per_s else "takes"
     return f"{direction(figure.connection.pair)} {verb} {rate_of(figure)} ({detail})"
 
 

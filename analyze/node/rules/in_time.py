@@ -13,7 +13,7 @@ from linkprobe.analyze.blame.rule import Hit, Rule
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.parts import FABRIC, Medium, Part, PartKind, gpus_in, in_order, unit_of
 from linkprobe.analyze.model.soak import Flags, Soak
-from linkprobe.analyze.model.wording import direction, listed, rate_text, sized_method_name
+from linkprobe.analyze.model.wording import COUNTER_NAMES, direction, listed, rate_text, sized_method_name
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.pcie_state import uses_pcie
 from linkprobe.analyze.stats.estimate import Floats
@@ -28,11 +28,7 @@ FEWEST_LINKS_TO_TELL = 4
 # So many bad rounds in a row are a fault in a soak of any length.
 _LASTING_ROUNDS = 5
 
-_COUNTER_NAMES = {
-    Fact.LINK_ERRORS: "link errors",
-    Fact.PCIE_REPLAYS: "PCIe replays",
-    Fact.PCIE_ERRORS: "PCIe errors",
-}
+_COUNTERS = (Fact.LINK_ERRORS, Fact.PCIE_REPLAYS, Fact.PCIE_ERRORS)
 
 
 class _Test(NamedTuple):
@@ -150,9 +146,9 @@ def company(soak: Soak, bad: Flags, gpus: Iterable[str], good: Flags | None = No
     # A counter is read before a round's lone copies, so their errors show in the next.
     near = bad | np.append(False, bad[:-1])
     counts = [
-        f"{rises[near].sum():,.0f} {name} on {gpu}"
+        f"{rises[near].sum():,.0f} {COUNTER_NAMES[fact]} on {gpu}"
         for gpu in gpus
-        for fact, name in _COUNTER_NAMES.items()
+        for fact in _COUNTERS
         if (rises := soak.rises(gpu, fact))[near].sum() > rises[~near].sum()
     ]
     if counts:
@@ -167,8 +163,7 @@ def _lost_links(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
         counts, last = soak.reading(gpu.id, Fact.LINKS_UP), evidence.number(gpu.id, Fact.LINKS_UP)
         if last and (counts < last).any():
             dropped[gpu.id] = counts < last, f"as few as {np.nanmin(counts):.0f} of {last:.0f} links up"
-    ends = in_order(dropped)
-    wired = len(ends) == 2 and (link := evidence.links[ends]).link_count and not link.switched
+    wire = evidence.wire_between(in_order(dropped))
     for name, (bad, count) in dropped.items():
         brief, sentences, warm = company(soak, bad, [name])
         yield Hit(
@@ -176,7 +171,7 @@ def _lost_links(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
             severity=Severity.WARNING,
             brief=f"links down in {brief}",
             detail=f"{name} had {count} in {soak.extent(bad)}.{sentences}",
-            part=Part(PartKind.LINK, ends) if wired else Part(PartKind.FABRIC_PORT, (name,)),
+            part=wire or Part(PartKind.FABRIC_PORT, (name,)),
             advice=HOT_LINK if warm else FLAKY_LINK,
         )
 

@@ -204,10 +204,8 @@ def _part(evidence: Evidence, root: Logged, alike: Sequence[Logged]) -> Part:
     )
     if kind is PartKind.HOST_LINK and len(root.gpus) > 1 and root.fails:
         return Part(PartKind.SWITCH, gpus, root.event.bus_address)
-    if kind is PartKind.FABRIC_PORT and len(gpus) == 2 and root.fails:
-        link = evidence.links[gpus[0], gpus[1]]
-        if link.link_count and not link.switched:  # both ends report one wire
-            return Part(PartKind.LINK, gpus)
+    if kind is PartKind.FABRIC_PORT and root.fails and (wire := evidence.wire_between(gpus)):
+        return wire
     if gpus:
         return Part(kind, gpus)
     if root.ports:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
-from linkprobe.analyze.model.parts import Part, PartKind, in_order
+from linkprobe.analyze.model.parts import PartKind, in_order
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.error_counts import LINK_ERRORS, check_counts
 from linkprobe.analyze.node.rules.fabric_state import check_fabric
@@ -33,8 +33,8 @@ def _at_both_ends(evidence: Evidence, counts: list[Hit], fabric: list[Hit]) -> I
     ends = {hit: hit.part.gpus[0] for hit in counts if hit.advice is LINK_ERRORS and hit.part}
     links = [hit.part for hit in fabric if hit.part and hit.part.kind is PartKind.LINK]
     failing = in_order(gpu for hit, gpu in ends.items() if hit.fails)
-    if len(failing) == 2 and (link := evidence.links[failing]).link_count and not link.switched:
-        links.append(Part(PartKind.LINK, failing))
+    if wire := evidence.wire_between(failing):
+        links.append(wire)
     for hit in counts:
         part = next((part for part in links if ends.get(hit) in part.gpus), None)
         yield replace(hit, part=part, detail=f"On {ends[hit]}: {hit.detail}") if part else hit

@@ -69,13 +69,7 @@ def _demands(evidence: Evidence) -> Iterator[Demand]:
     for link_class, wanted in expected.links.items():
         yield from _link_demands(evidence, link_class, wanted, count_pairs=expected.gpus in (None, count))
     for collective, floor in expected.collectives.items():
-        curve, size = floor_curves(evidence).get(collective, (None, 0))
-        yield Demand(
-            f"collectives.{collective}.min_gb_per_s",
-            f"at least {floor.min_gb_per_s:g} GB/s",
-            rate_text(curve.estimates[size].rate) if curve else None,
-            list(_check_collective(evidence, collective, floor.min_gb_per_s)),
-        )
+        yield _collective_demand(evidence, collective, floor.min_gb_per_s)
 
 
 def _may_lack_gpus(evidence: Evidence) -> bool:
@@ -208,17 +202,18 @@ def _check_floor(evidence: Evidence, link_class: LinkClass, floor: float) -> Ite
         yield from behind(RULE, figure, floor, "the policy's floor of", _NO_MARGIN)
 
 
-def _check_collective(evidence: Evidence, collective: Collective, floor: float) -> Iterator[Hit | Gap]:
+def _collective_demand(evidence: Evidence, collective: Collective, floor: float) -> Demand:
     """A floor is for one number of GPUs, which is taken to be the machine's."""
+    key, required = f"collectives.{collective}.min_gb_per_s", f"at least {floor:g} GB/s"
     judged = floor_curves(evidence).get(collective)
     if not judged:
-        yield Gap(f"no {collective} of 32 MiB or more ran on all the GPUs; add --suite all")
-        return
+        gap = Gap(f"no {collective} of 32 MiB or more ran on all the GPUs; add --suite all")
+        return Demand(key, required, None, [gap])
     curve, size = judged
+    rate, hits = curve.estimates[size].rate, []
     if grade := graded(curve.estimates[size], floor, _NO_MARGIN):
-        rate = curve.estimates[size].rate
         against = f"{rate / floor:.0%} of the policy's floor of {rate_text(floor)}"
-        yield Hit(
+        hit = Hit(
             rule=RULE,
             severity=grade[0],
             certainty=grade[1],
@@ -230,6 +225,8 @@ def _check_collective(evidence: Evidence, collective: Collective, floor: float) 
             advice=BELOW_FLOOR,
             over=pairs_of(curve.gpus),
         )
+        hits.append(hit)
+    return Demand(key, required, rate_text(rate), hits)
 
 
 RULE = Rule(

@@ -14,6 +14,7 @@ from linkprobe.analyze.model.hardware import TECHNOLOGIES
 from linkprobe.analyze.model.layout import Branch, Fabric, Layout, drawn_devices, layout_of
 from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.parts import PartKind, undirected
+from linkprobe.analyze.model.wording import pcie_text
 from linkprobe.analyze.node.result import Analysis
 from linkprobe.analyze.views.html.canvas import Badge, Box, Canvas, Label
 from linkprobe.analyze.views.html.flags import flags_of
@@ -231,5 +232,4 @@ def _shortened(model: str | None) -> str | None:
 def _uplink_name(machine: Machine, gpu: str) -> str:
     if any(link.dst == gpu and link.link_type is LinkType.C2C for link in machine.links.values()):
         return TECHNOLOGIES[LinkType.C2C]
-    generation, width = machine.pcie_link(machine.devices[gpu])
-    return " ".join(filter(None, (f"Gen{generation}" if generation else "", f"x{width}" if width else "")))
+    return pcie_text(*machine.pcie_link(machine.devices[gpu]))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from linkprobe.analyze.model.alert import Alert, Severity
 from linkprobe.analyze.model.layout import Layout
-from linkprobe.analyze.model.parts import Pair, PartKind, undirected
+from linkprobe.analyze.model.parts import ABOVE_GPUS, Pair, PartKind, undirected
 from linkprobe.schemas.vocabulary import is_gpu
 
 # More links than this in one finding are marked together, since an arrow each would be a tangle.
@@ -63,7 +63,7 @@ def _mark(flags: Flags, flag: Flag, alert: Alert, layout: Layout) -> None:
         if part.kind is PartKind.FABRIC_PORT:
             _claim(flags.ports, gpus, flag)
             _claim(flags.wires, (wire for wire in wires if set(wire).intersection(gpus)), flag)
-        elif part.kind in (PartKind.HOST_LINK, PartKind.SWITCH, PartKind.SOCKET):
+        elif part.kind in ABOVE_GPUS:
             _claim(flags.uplinks, gpus, flag)
         return
 

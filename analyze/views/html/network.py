@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from linkprobe.analyze.model.network import NetworkCard, device_of, network_cards
+from linkprobe.analyze.model.wording import pcie_text
 from linkprobe.analyze.node.result import Analysis
 from linkprobe.analyze.views.html.canvas import Badge, Box, Canvas, Label
 from linkprobe.analyze.views.html.flags import Flag
@@ -53,11 +54,11 @@ def _lines(card: NetworkCard) -> list[str]:
         state = f"{len(active)} x {port.gbit_per_s:g} Gb/s"
     else:
         state = f"{card.gbit_per_s:g} Gb/s" if card.gbit_per_s else "up"
-    link = (port.pcie_generation and f"Gen{port.pcie_generation}", port.pcie_width and f"x{port.pcie_width}")
+    link = pcie_text(port.pcie_generation, port.pcie_width)
     gpus = port.nearest_gpus
     near = ", ".join(gpus) if len(gpus) <= 2 else f"{gpus[0]} and {len(gpus) - 1} more"
     near = f"near {near}" if len(gpus) == 1 else near
-    return list(filter(None, (state, " ".join(part for part in link if part), near)))
+    return list(filter(None, (state, link, near)))
 
 
 def _cut(text: str, length: int) -> str:

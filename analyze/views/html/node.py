@@ -48,7 +48,8 @@ def render_report(analysis: Analysis) -> str:
         for row in classes
     ]
     data["collectives"] = list(map(chart_data, analysis.collectives))
-    data["soak"] = soak = soak_data(capture)
+    machine = Machine(capture)
+    data["soak"] = soak = soak_data(machine)
     return render_page(
         "node.html",
         analysis,
@@ -57,7 +58,7 @@ def render_report(analysis: Analysis) -> str:
         data=data,
         charts=bool(workbooks or analysis.collectives or soak),
         soak_charts=soak["charts"] if soak else (),
-        library=library_of(Machine(capture)),
+        library=library_of(machine),
         LEVEL_NAMES=LEVEL_NAMES,
         analysis=analysis,
         run=capture.run,

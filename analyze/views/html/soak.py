@@ -13,7 +13,6 @@ from linkprobe.analyze.model.soak import Soak
 from linkprobe.analyze.model.wording import direction, link_label
 from linkprobe.analyze.stats.estimate import Floats
 from linkprobe.analyze.views.html.page import with_arrows
-from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.vocabulary import Fact, Load
 
@@ -23,10 +22,9 @@ _MOST_POINTS = 1500
 Chart = dict[str, object]
 
 
-def soak_data(capture: Capture) -> dict[str, object] | None:
-    if not len(capture.soak):
+def soak_data(machine: Machine) -> dict[str, object] | None:
+    if not len(machine.capture.soak):
         return None
-    machine = Machine(capture)
     soak = Soak(machine)
     charts = _Charts(machine, soak)
     return {

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from linkprobe.analyze.model.alert import Severity
-from linkprobe.analyze.model.machine import Machine
+from linkprobe.analyze.model.machine import FAILED_OR_HUNG, Machine
 from linkprobe.analyze.model.method import to_test
 from linkprobe.analyze.model.wording import format_rate, format_seconds
 from linkprobe.analyze.node.healthy import healthy_pairs
@@ -17,7 +17,7 @@ from linkprobe.analyze.node.summaries import share_of_nominal
 from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.analyze.views.marks import Marks
 from linkprobe.schemas.tables import Cell, Check
-from linkprobe.schemas.vocabulary import Operation, Outcome, Route
+from linkprobe.schemas.vocabulary import Operation, Route
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class Squares:
         self._numbers = {id(alert): number for number, alert in enumerate(alerts, 1)}
         self._healthy = healthy_pairs(analysis)
         checks = Machine(analysis.capture).bad_checks
-        failures = [check for check in checks if check.outcome in (Outcome.FAILED, Outcome.HUNG)]
+        failures = [check for check in checks if check.outcome in FAILED_OR_HUNG]
         self._failed_cells = {to_test(check).cell(check.src, check.dst): check for check in failures}
         self._failed_pairs = {(check.src, check.dst): check for check in failures}
         # A finding that names only GPUs marks no cell, yet it leads to those that its GPUs take part in.

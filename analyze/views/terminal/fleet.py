@@ -6,7 +6,7 @@ from rich.console import Console
 
 from linkprobe.analyze.fleet.result import Fleet, Group, Node
 from linkprobe.analyze.model.alert import Verdict
-from linkprobe.analyze.model.wording import format_rate, listed, measure_name
+from linkprobe.analyze.model.wording import day, format_rate, listed, measure_name
 from linkprobe.analyze.views.headings import count_compared, count_nodes, span_of
 from linkprobe.analyze.views.terminal.columns import Columns, Entry, Line
 from linkprobe.analyze.views.terminal.compare import print_rows
@@ -53,7 +53,7 @@ def print_fleet(console: Console, fleet: Fleet) -> None:
 
 
 def _node_line(node: Node) -> str:
-    date = f" ({node.started_at:%Y-%m-%d})" if node.started_at else ""
+    date = f" ({day(node.started_at)})" if node.started_at else ""
     return f"{node.name}{date}: {node.summary}"
 
 

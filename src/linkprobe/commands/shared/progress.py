@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import rich.progress
 
 
-# Where there is no terminal, a soak prints a line this often, and at least ten in all.
+# Where there is no terminal, a soak prints a line this often, or each tenth of its length if that is sooner.
 _LINE_SECONDS = 600
 
 
