@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import pyarrow.compute as pc
-
-from linkprobe.schemas.capture import Capture, to_records
-from linkprobe.schemas.tables import Check
+from linkprobe.schemas.capture import Capture
+from linkprobe.schemas.failures import bad_calls, bad_checks, copy_is_broken, group_is_broken
 from linkprobe.schemas.units import format_size
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, Outcome
 
@@ -13,18 +11,16 @@ from linkprobe.schemas.vocabulary import DeviceStatus, Fact, Outcome
 def faults(capture: Capture) -> list[str]:
     """A line for each pair and size with wrong data, and for each pair, GPU or group that failed twice."""
     lines: dict[object, str] = {}
-    bad = capture.checks.filter(pc.not_equal(capture.checks["outcome"], Outcome.OK.value))
-    for check in to_records(Check, bad):
+    for check in bad_checks(capture):
         where = f"{check.src} to {check.dst}, {format_size(check.bytes)}"
         if check.outcome is Outcome.UNTOUCHED:
             lines.setdefault(where, f"{where}: the copy delivered no data")
         elif check.outcome is Outcome.MISMATCH:
             evidence = check.detail or f"{check.wrong_bytes} wrong, the first at offset {check.first_offset}"
             lines.setdefault(where, f"{where}: bytes differ ({evidence})")
-        elif check.attempt > 1:
+        elif copy_is_broken(capture, check):
             lines.setdefault(where, f"{where}: the copy {check.outcome} twice ({check.detail})")
-    failures = [call for call in capture.collectives if call.outcome not in (None, Outcome.OK)]
-    if len(failures) > 1 or any(call.outcome in (Outcome.MISMATCH, Outcome.UNTOUCHED) for call in failures):
+    if group_is_broken(capture, failures := bad_calls(capture)):
         for call in failures:
             where = f"{call.collective or 'starting collectives'} on {', '.join(call.gpus)}"
             lines.setdefault(where, f"{where}: {call.outcome} ({call.detail})")

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from linkprobe.analyze.compare.result import Row
 from linkprobe.analyze.model.coverage import Area, Coverage, Yardstick
-from linkprobe.analyze.model.machine import WRONG_DATA, Machine
+from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.method import Kind, Measure, Test, is_large, is_small
 from linkprobe.analyze.model.wording import group_name
 from linkprobe.analyze.stats.collectives import Curve
 from linkprobe.analyze.stats.estimate import speed_of
 from linkprobe.analyze.stats.interval import Speed
 from linkprobe.analyze.stats.shortfall import Change
-from linkprobe.schemas.tables import GroupCall
-from linkprobe.schemas.vocabulary import Collective, Engine, LinkClass, Load, Operation, Outcome, Route
+from linkprobe.schemas.vocabulary import Collective, Engine, LinkClass, Load, Operation, Route
 
 _HOW = (Kind.COLLECTIVE, Operation.COPY, Engine.KERNEL, None, Route.NATIVE, Load.ALONE)
 
@@ -36,13 +35,6 @@ def collective_speeds(machine: Machine, curves: Iterable[Curve]) -> dict[Measure
         if busy.isdisjoint(curve.gpus) and not machine.is_confidential
         if is_large(estimate.cell) or not estimate.printed
     }
-
-
-def lasting_failure(machine: Machine) -> GroupCall | None:
-    """The first that went wrong, if a result was wrong or it failed more than once."""
-    failures = [call for call in machine.capture.collectives if call.outcome not in (None, Outcome.OK)]
-    lasts = len(failures) > 1 or machine.imported or any(call.outcome in WRONG_DATA for call in failures)
-    return failures[0] if failures and lasts else None
 
 
 def cover_collectives(

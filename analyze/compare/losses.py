@@ -14,7 +14,7 @@ from linkprobe.analyze.compare.result import Matching
 from linkprobe.analyze.compare.snapshot import Snapshot
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
-from linkprobe.analyze.model.machine import UNUSABLE, WRONG_DATA, Machine
+from linkprobe.analyze.model.machine import UNUSABLE, Machine
 from linkprobe.analyze.model.method import Kind
 from linkprobe.analyze.model.parts import WHOLE_MACHINE, Medium, Pair, Part, PartKind, in_order, pairs_of
 from linkprobe.analyze.model.wording import KIND_NAMES, direction, listed, quoted
@@ -26,6 +26,7 @@ from linkprobe.analyze.node.rules import (
     peer_access_missing,
     runtime_failed,
 )
+from linkprobe.schemas.failures import WRONG_DATA
 from linkprobe.schemas.tables import Link
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import PCIE_CLASSES, LinkClass, Outcome

@@ -13,11 +13,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from linkprobe.analyze.compare.collectives import collective_speeds, lasting_failure
+from linkprobe.analyze.compare.collectives import collective_speeds
 from linkprobe.analyze.compare.properties import Property, properties_of
 from linkprobe.analyze.model.coverage import AskedFor, asked_for, unverified_pairs
 from linkprobe.analyze.model.hardware import vendor_of
-from linkprobe.analyze.model.machine import WRONG_DATA, Links, Machine
+from linkprobe.analyze.model.machine import Links, Machine
 from linkprobe.analyze.model.method import Kind, Measure, kind_of, to_test
 from linkprobe.analyze.model.parts import Pair
 from linkprobe.analyze.model.wording import link_label, machine_line
@@ -25,6 +25,7 @@ from linkprobe.analyze.stats.collectives import estimate_curves
 from linkprobe.analyze.stats.estimate import Estimate, Floats, estimate_cells, speed_of
 from linkprobe.analyze.stats.interval import Speed
 from linkprobe.schemas.capture import Capture
+from linkprobe.schemas.failures import bad_calls, copy_is_broken, group_is_broken
 from linkprobe.schemas.tables import Cell, Device, GroupCall, Link, Run
 from linkprobe.schemas.vocabulary import PCIE_CLASSES, LinkClass, Outcome, Vendor
 
@@ -60,7 +61,7 @@ class Snapshot:
     series: Mapping[Measure, Series]
     collectives: Mapping[Measure, Speed]
     failed_collective: GroupCall | None
-    # The directions in which bytes were wrong, or a copy failed twice, and what happened there.
+    # The directions in which bytes were wrong, or copies keep failing, and what happened there.
     broken: Mapping[Pair, Outcome]
     # The GPUs that another job held, measured or not.
     busy: frozenset[str]
@@ -70,7 +71,7 @@ class Snapshot:
 
 
 def take_snapshot(capture: Capture) -> Snapshot:
-    machine, estimates = Machine(capture), estimate_cells(capture)
+    machine, estimates, failures = Machine(capture), estimate_cells(capture), bad_calls(capture)
     return Snapshot(
         run=capture.run,
         vendor=vendor_of(capture),
@@ -81,7 +82,7 @@ def take_snapshot(capture: Capture) -> Snapshot:
         asked_for=shared(asked_for(machine, estimates)),
         series=series_of(machine, estimates),
         collectives=collective_speeds(machine, estimate_curves(capture)),
-        failed_collective=lasting_failure(machine),
+        failed_collective=failures[0] if group_is_broken(capture, failures) else None,
         broken=_broken_pairs(machine),
         busy=frozenset(gpu.id for gpu in machine.gpus if machine.is_busy(gpu)),
         unverified=not machine.imported and bool(unverified_pairs(machine, estimates)),
@@ -90,7 +91,7 @@ def take_snapshot(capture: Capture) -> Snapshot:
 
 
 def _broken_pairs(machine: Machine) -> dict[Pair, Outcome]:
-    lasting = (check for check in machine.bad_checks if check.outcome in WRONG_DATA or check.attempt > 1)
+    lasting = (check for check in machine.bad_checks if copy_is_broken(machine.capture, check))
     return {(check.src, check.dst): check.outcome for check in lasting}
 
 

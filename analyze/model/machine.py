@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import pyarrow.compute as pc
-
 from linkprobe.analyze.model.hardware import VENDORS, is_partition, vendor_of
 from linkprobe.analyze.model.method import Kind, kind_of, main_first
 from linkprobe.analyze.model.parts import FABRIC, Medium, Pair, Part, PartKind
 from linkprobe.analyze.model.platforms import BANDS, Band, Platform, is_integrated, platform_of
-from linkprobe.schemas.capture import Capture, to_records
+from linkprobe.schemas.capture import Capture
+from linkprobe.schemas.failures import WRONG_DATA, bad_checks
 from linkprobe.schemas.tables import Cell, Check, Device, Link, State
 from linkprobe.schemas.units import pcie_gb_per_s
 from linkprobe.schemas.vocabulary import (
@@ -25,7 +24,6 @@ from linkprobe.schemas.vocabulary import (
     LinkClass,
     LinkType,
     Origin,
-    Outcome,
     Phase,
     Route,
     endpoint_order,
@@ -33,10 +31,6 @@ from linkprobe.schemas.vocabulary import (
 )
 
 UNUSABLE = (DeviceStatus.NO_DRIVER, DeviceStatus.FAILED)
-
-
-WRONG_DATA = (Outcome.MISMATCH, Outcome.UNTOUCHED)
-FAILED_OR_HUNG = (Outcome.FAILED, Outcome.HUNG)
 # GPUs that the user left out, or that stand for no card of their own, are not judged.
 _JUDGED = (DeviceStatus.INCLUDED, DeviceStatus.BUSY, DeviceStatus.FAILED)
 
@@ -141,8 +135,7 @@ class Machine:
 
     @cached_property
     def bad_checks(self) -> tuple[Check, ...]:
-        checks = self.capture.checks
-        return to_records(Check, checks.filter(pc.not_equal(checks["outcome"], Outcome.OK.value)))
+        return bad_checks(self.capture)
 
     @cached_property
     def checked(self) -> set[Pair]:

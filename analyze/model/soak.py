@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from linkprobe.analyze.model.machine import WRONG_DATA, Machine
+from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.parts import Pair
 from linkprobe.analyze.model.wording import time_of_day
 from linkprobe.analyze.stats.estimate import Floats, group_by_cell
+from linkprobe.schemas.failures import WRONG_DATA
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.units import format_duration

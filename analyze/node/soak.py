@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from linkprobe.analyze.model.machine import WRONG_DATA
 from linkprobe.analyze.model.parts import Pair, pair_order
 from linkprobe.analyze.model.soak import Soak
 from linkprobe.analyze.model.wording import listed, name_pairs
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.stats.estimate import Floats
 from linkprobe.schemas.errors import LinkprobeError
+from linkprobe.schemas.failures import WRONG_DATA
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.units import parse_duration
 from linkprobe.schemas.vocabulary import Fact, Load, Phase

@@ -9,13 +9,13 @@ from linkprobe.analyze.blame.advice import FABRIC_NOT_READY, LINKS_DOWN, Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
-from linkprobe.analyze.model.machine import FAILED_OR_HUNG
 from linkprobe.analyze.model.parts import pairs_of
 from linkprobe.analyze.model.wording import group_name, listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.groups import RUN_COLLECTIVES, culprits, library, trials_text
 from linkprobe.analyze.node.rules.hits import Gap, Observation
 from linkprobe.analyze.stats.shortfall import Shortfall
+from linkprobe.schemas.failures import FAILED_OR_HUNG, group_is_broken
 from linkprobe.schemas.tables import GroupCall
 from linkprobe.schemas.vocabulary import MACHINE, Fact, Outcome
 
@@ -76,7 +76,7 @@ def _warned(evidence: Evidence, severity: Severity, brief: str, text: str, advic
 
 def _failed(evidence: Evidence, failures: list[GroupCall]) -> Iterator[Hit]:
     calls, first = evidence.capture.collectives, failures[0]
-    repeated = len(failures) > 1 or evidence.imported
+    repeated = group_is_broken(evidence.capture, failures)
     later = calls[calls.index(first) + 1 :]
     recovered = not repeated and any(call.gpus == first.gpus and not call.trial for call in later)
     verb = "hung" if first.outcome is Outcome.HUNG else "failed"

@@ -11,12 +11,12 @@ from linkprobe.analyze.blame.advice import Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
-from linkprobe.analyze.model.machine import FAILED_OR_HUNG
 from linkprobe.analyze.model.parts import Pair, Part, PartKind
 from linkprobe.analyze.model.wording import direction, quoted, sized_method_name
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.hits import Gap, Observation
 from linkprobe.analyze.stats.shortfall import Shortfall
+from linkprobe.schemas.failures import FAILED_OR_HUNG, copy_is_broken
 from linkprobe.schemas.tables import Check
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, Load, Outcome
 
@@ -72,9 +72,9 @@ def _hit(evidence: Evidence, pair: Pair, rows: list[Check], retried: set[Pair]) 
     )
     verb = "hung" if last.outcome is Outcome.HUNG else "failed"
     detail = f": {quoted(last.detail)}" if last.detail else ""
-    twice = last.attempt >= _RETRY or evidence.imported
-    recovered = not twice and pair in retried
-    if twice:
+    broken = copy_is_broken(evidence.capture, last)
+    recovered = not broken and pair in retried
+    if broken:
         sequel = "" if evidence.imported else " twice, the second time in a fresh process"
     else:
         sequel = " once, and worked when tried again" if recovered else " once, and was not tried again"
@@ -88,7 +88,7 @@ def _hit(evidence: Evidence, pair: Pair, rows: list[Check], retried: set[Pair]) 
         detail=f"{direction(pair)} {verb}{sequel} ({sized_method_name(last)}){detail}.",
         pair=pair,
         medium=evidence.medium_of(pair),
-        certainty=Shortfall(settled=twice or recovered, rounds_factor=1),
+        certainty=Shortfall(settled=broken or recovered, rounds_factor=1),
     )
 
 

@@ -11,7 +11,6 @@ from linkprobe.analyze.blame.advice import NO_PEER_COPIES, Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query
-from linkprobe.analyze.model.machine import WRONG_DATA
 from linkprobe.analyze.model.parts import FABRIC, WHOLE_MACHINE, Medium, Pair
 from linkprobe.analyze.model.soak import Soak
 from linkprobe.analyze.model.wording import direction, group_name, listed, quoted, sized_method_name
@@ -20,6 +19,7 @@ from linkprobe.analyze.node.rules.groups import culprits, trials_text
 from linkprobe.analyze.node.rules.guesses import unverified_geforce
 from linkprobe.analyze.node.rules.hits import Gap, Observation
 from linkprobe.analyze.node.rules.in_time import company
+from linkprobe.schemas.failures import WRONG_DATA
 from linkprobe.schemas.tables import Check
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.units import format_size, format_volume

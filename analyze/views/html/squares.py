@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from linkprobe.analyze.model.alert import Severity
-from linkprobe.analyze.model.machine import FAILED_OR_HUNG, Machine
+from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.method import to_test
 from linkprobe.analyze.model.wording import format_rate, format_seconds
 from linkprobe.analyze.node.healthy import healthy_pairs
@@ -16,6 +16,7 @@ from linkprobe.analyze.node.result import Analysis, Expectation
 from linkprobe.analyze.node.summaries import share_of_nominal
 from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.analyze.views.marks import Marks
+from linkprobe.schemas.failures import FAILED_OR_HUNG
 from linkprobe.schemas.tables import Cell, Check
 from linkprobe.schemas.vocabulary import Operation, Route
 

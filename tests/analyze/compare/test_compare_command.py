@@ -111,3 +111,13 @@ def test_identical_real_runs_are_not_regressions():
         verdicts = [comparison.verdict for comparison in benchmark["every_pairing"](runs)]
         assert len(verdicts) > 100
         assert verdicts.count("pass") >= 0.98 * len(verdicts)
+
+
+def test_an_import_whose_copy_now_fails_is_a_regression(cli, tmp_path):
+    sound, broken = ROOT / "tests/capture/importers/data/p2p.txt", tmp_path / "p2p.txt"
+    broken.write_text(sound.read_text().replace("268.00", "0.00", 1))
+    result = cli("compare", sound, broken, "--json", "-")
+    alerts = json.loads(result.out)["alerts"]
+    assert (result.code, [alert["pairs"] for alert in alerts]) == (1, [[["gpu0", "gpu1"]]])
+    assert "copies fail in AFTER" in alerts[0]["message"]
+    assert cli("compare", broken, broken).code != 1
