@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any
 
 from linkprobe.schemas.errors import LinkprobeError
+from linkprobe.schemas.text import did_you_mean
 from linkprobe.schemas.units import format_size, parse_size
 from linkprobe.schemas.vocabulary import Suite
 
@@ -134,7 +134,7 @@ def parse_suites(items: Items) -> dict[str, Any]:
     asked = [name.lower() for name in parse_names(items)]
     for name in asked:
         if name not in known:
-            hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, known, n=1))
+            hint = did_you_mean(name, known)
             raise LinkprobeError(f"There is no suite {name!r}.{hint} The suites are {', '.join(known)}.")
     return {
         "suites": tuple(suite for suite in Suite if suite in asked or _ALL in asked),

@@ -77,6 +77,11 @@ def parse_bus_address(text: str) -> str | None:
     return f"{domain:04x}:{bus:02x}:{device:02x}.{function}"
 
 
+def bus_order(address: str | None) -> tuple[bool, int, str]:
+    """A sort key. Addresses sort as text, but for a domain of over four digits. A missing one comes last."""
+    return not address, len(address or ""), address or ""
+
+
 def card_of(address: str) -> str:
     """The address of function 0. A card's functions, such as a GPU and its audio, share one link."""
     return address.lower().partition(".")[0] + ".0"

@@ -11,6 +11,7 @@ from linkprobe.analyze.model.parts import Part, PartKind
 from linkprobe.analyze.model.wording import listed, quoted
 from linkprobe.schemas.ports import ACTIVE, in_port_order
 from linkprobe.schemas.tables import Port
+from linkprobe.schemas.units import card_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def device_of(port: Port) -> str:
 def network_cards(ports: Iterable[Port]) -> list[NetworkCard]:
     by_card = defaultdict(list)
     for port in in_port_order(ports):
-        by_card[(port.bus_address or "").partition(".")[0] or port.guid or device_of(port)].append(port)
+        by_card[card_of(port.bus_address) if port.bus_address else port.guid or device_of(port)].append(port)
     return [NetworkCard(tuple(own)) for own in by_card.values()]
 
 

@@ -13,6 +13,7 @@ from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.read import MAX_GPUS
 from linkprobe.schemas.tables import Device, Link
 from linkprobe.schemas.text import counted
+from linkprobe.schemas.units import bus_order
 from linkprobe.schemas.vocabulary import (
     DeviceStatus,
     LinkType,
@@ -163,7 +164,7 @@ def _match_gpus(runs: Sequence[ToolRun]) -> tuple[list[str], dict[str, str], lis
             noted = any(old != new for old, new in names.items())
             note = f"The GPUs of {run.title} are renumbered by bus address, as in {first.title}."
         elif addresses and run.numbers_in_bus_order:
-            names = dict(zip(own, sorted(addresses, key=addresses.__getitem__), strict=True))
+            names = dict(zip(own, sorted(addresses, key=lambda gpu: bus_order(addresses[gpu])), strict=True))
             noted = True
             note = (
                 f"{run.title} prints no bus addresses, so its GPU order is assumed to be that of "

@@ -13,6 +13,7 @@ from linkprobe.capture.importers.tool_run import Listing, ToolRun
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.read import MAX_GPUS
 from linkprobe.schemas.text import counted
+from linkprobe.schemas.units import bus_order
 from linkprobe.schemas.vocabulary import DeviceStatus, endpoint_number, gpu_id
 
 Columns = dict[str, Any]
@@ -83,9 +84,9 @@ def _gpus_of(run: ToolRun, described: dict[str, Columns]) -> list[_Gpu]:
 
 
 def _in_bus_order(gpus: Sequence[_Gpu]) -> list[_Gpu]:
-    def order(gpu: _Gpu) -> tuple[int, str, int]:
-        address = gpu.keys.get("bus_address", "") if addressed else ""
-        return len(address), address, gpu.keys.get("vendor_index", endpoint_number(gpu.name or gpu_id(0)))
+    def order(gpu: _Gpu) -> tuple[tuple[bool, int, str], int]:
+        place = bus_order(gpu.keys["bus_address"] if addressed else None)
+        return place, gpu.keys.get("vendor_index", endpoint_number(gpu.name or gpu_id(0)))
 
     addressed = all("bus_address" in gpu.keys for gpu in gpus)
     return sorted(gpus, key=order)
@@ -249,7 +250,10 @@ def _as_numbered(ranks: list[_Gpu], others: list[_Gpu]) -> list[tuple[_Gpu, _Gpu
         by_bus = all("bus" in gpu.keys for gpu in ranks) and all("vendor_index" in gpu.keys for gpu in others)
         ordered = sorted(
             ranks,
-            key=lambda gpu: (gpu.keys.get("bus_address", gpu.keys["bus"]) if by_bus else "", gpu.number),
+            key=lambda gpu: (
+                bus_order(gpu.keys.get("bus_address", gpu.keys["bus"]) if by_bus else None),
+                gpu.number,
+            ),
         )
         return list(zip(ordered, _in_bus_order(others), strict=True))
     numbered = {

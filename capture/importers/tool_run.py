@@ -19,11 +19,11 @@ from linkprobe.capture.importers.matrix import (
     MatrixReader,
     Row,
 )
+from linkprobe.schemas.state import Readings, state_rows
 from linkprobe.schemas.tables import Cell, Check, Event, GroupCall, Port, State
 from linkprobe.schemas.text import printable
 from linkprobe.schemas.vocabulary import (
     Engine,
-    Fact,
     Initiator,
     Operation,
     Outcome,
@@ -38,9 +38,6 @@ NEAREST_HOST = "host"
 
 # Far outside any rate in GB/s and any latency in ns or us, and inside what a capture may hold.
 _VALUE_RANGE = (1e-6, 1e9)
-
-# None stands for what the output does not give, and leaves no row.
-Readings = dict[Fact, float | str | None]
 
 
 class Listing(Enum):
@@ -149,11 +146,7 @@ class ToolRun:
         )
 
     def record(self, subject: str, readings: Readings) -> None:
-        for fact, value in readings.items():
-            if isinstance(value, str):
-                self.state.append(State(subject, Phase.BEFORE, fact, text=printable(value)))
-            elif value is not None:
-                self.state.append(State(subject, Phase.BEFORE, fact, number=float(value)))
+        self.state += state_rows(subject, Phase.BEFORE, readings)
 
     def list_gpus(self, endpoints: Iterable[str], line: int) -> None:
         self.rosters.setdefault(frozenset(filter(is_gpu, endpoints)), line)

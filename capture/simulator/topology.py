@@ -12,8 +12,17 @@ from linkprobe.capture.simulator.node import SimulatedNode
 from linkprobe.capture.simulator.spec import BLACKWELL, FULL_WIDTH, HOPPER, PciePeers
 from linkprobe.capture.simulator.wiring import FabricRoute, pcie_path
 from linkprobe.capture.topology.classify import classify
-from linkprobe.capture.topology.interface import Readings, Topology, state_rows
+from linkprobe.capture.topology.interface import Topology
 from linkprobe.capture.topology.nvidia.nvlink import data_gb_per_s
+from linkprobe.schemas.state import (
+    FabricFault,
+    FabricState,
+    PeerRefusal,
+    Readings,
+    Recovery,
+    Throttle,
+    state_rows,
+)
 from linkprobe.schemas.tables import Device, Link, State
 from linkprobe.schemas.units import MIB, pcie_gb_per_s
 from linkprobe.schemas.vocabulary import (
@@ -196,8 +205,10 @@ class SimulatedSource:
                 dma=access,
                 bidirectional=access,
             )
-        refuser = "chipset" if self._spec.pcie_peer_access is PciePeers.NONE else "topology"
-        return link if access else replace(link, peer_status=f"{refuser} not supported")
+        refusal = (
+            PeerRefusal.CHIPSET if self._spec.pcie_peer_access is PciePeers.NONE else PeerRefusal.TOPOLOGY
+        )
+        return link if access else replace(link, peer_status=refusal)
 
     def _fabric_link(self, route: FabricRoute) -> Link:
         fabric = self._spec.fabric
@@ -249,7 +260,11 @@ def _clocks_and_link(node: SimulatedNode, gpu: int, working: bool) -> Readings:
         Fact.POWER_LIMIT_WATTS: typical.power_watts,
         Fact.POWER_WATTS: round(typical.power_watts * node.warmth.power_shares[gpu]),
         Fact.TEMPERATURE_CELSIUS: int(node.warmth.celsius[gpu]),
-        Fact.THROTTLE_REASONS: "thermal" if throttled and working else "power-cap" if capped else "",
+        Fact.THROTTLE_REASONS: Throttle.THERMAL
+        if throttled and working
+        else Throttle.POWER_CAP
+        if capped
+        else "",
     }
 
 
@@ -274,7 +289,7 @@ def _health(node: SimulatedNode, gpu: int, phase: Phase) -> Readings:
             Fact.REMAPPING: "pending" if uncorrected else "none",
         }
     if spec.vendor is Vendor.NVIDIA:
-        facts[Fact.RECOVERY_ACTION] = "none"
+        facts[Fact.RECOVERY_ACTION] = Recovery.NONE
     up, down = node.wiring.links_up(gpu), node.wiring.links_down[gpu]
     if up or down:
         facts |= {Fact.LINKS_UP: up, Fact.LINKS_DOWN: down, Fact.LINK_ERRORS: link_errors}
@@ -283,6 +298,6 @@ def _health(node: SimulatedNode, gpu: int, phase: Phase) -> Readings:
             if spec.compute_capability < BLACKWELL:  # which counts no replays
                 facts[Fact.LINK_REPLAYS] = 0
     if spec.registers_with_fabric:
-        health = "degraded bandwidth" if node.has(FaultKind.FABRIC_DEGRADED, gpu) else ""
-        facts |= {Fact.FABRIC_STATE: "complete", Fact.FABRIC_HEALTH: health}
+        health = FabricFault.DEGRADED_BANDWIDTH if node.has(FaultKind.FABRIC_DEGRADED, gpu) else ""
+        facts |= {Fact.FABRIC_STATE: FabricState.COMPLETE, Fact.FABRIC_HEALTH: health}
     return facts

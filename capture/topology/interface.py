@@ -5,25 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from linkprobe.schemas.state import Readings
 from linkprobe.schemas.tables import Device, Link, Port, State
-from linkprobe.schemas.vocabulary import Fact, Phase, Vendor
+from linkprobe.schemas.vocabulary import Phase, Vendor
 
 if TYPE_CHECKING:
     from linkprobe.capture.topology.linux.pci import Card
     from linkprobe.capture.topology.linux.processes import Process
-
-# None stands for a query that is not supported, and leaves no row.
-Readings = dict[Fact, float | str | None]
-
-
-def state_rows(subject: str, phase: Phase, readings: Readings) -> list[State]:
-    return [
-        State(subject, phase, fact, text=value)
-        if isinstance(value, str)
-        else State(subject, phase, fact, number=float(value))
-        for fact, value in readings.items()
-        if value is not None
-    ]
 
 
 @dataclass

@@ -9,13 +9,15 @@ from pathlib import Path
 
 from linkprobe.capture.topology.absent import absent_gpus, require_usable
 from linkprobe.capture.topology.classify import classify, rank_nearest
-from linkprobe.capture.topology.interface import Driver, GpuLost, Readings, Topology, state_rows
+from linkprobe.capture.topology.interface import Driver, GpuLost, Topology
 from linkprobe.capture.topology.linux import host
 from linkprobe.capture.topology.linux.pci import PciBus
 from linkprobe.capture.topology.linux.pcie_paths import PciePaths, card_address
 from linkprobe.capture.topology.linux.processes import Process, ProcessWatch
 from linkprobe.capture.topology.linux.rdma import RdmaPorts
+from linkprobe.schemas.state import Readings, state_rows
 from linkprobe.schemas.tables import Device, Link, State
+from linkprobe.schemas.units import bus_order
 from linkprobe.schemas.vocabulary import (
     MACHINE,
     DeviceStatus,
@@ -69,7 +71,7 @@ class LiveSource:
         absent = absent_gpus(self._driver, counted, self._bus.cards())
         require_usable(self._driver, listed, absent)
         devices = []
-        for number, found in enumerate(sorted(listed + absent, key=_bus_order)):
+        for number, found in enumerate(sorted(listed + absent, key=lambda gpu: bus_order(gpu.bus_address))):
             name, gpu = gpu_id(number), self._placed(found)
             if gpu.status is DeviceStatus.INCLUDED:
                 self._fabric_to_host[name] = self._driver.host_link(gpu)
@@ -195,11 +197,6 @@ class LiveSource:
 
     def close(self) -> None:
         self._driver.close()
-
-
-def _bus_order(gpu: Device) -> tuple[bool, int, str]:
-    """Addresses sort as text, but for a domain of more than four digits. A GPU with none comes last."""
-    return not gpu.bus_address, len(gpu.bus_address or ""), gpu.bus_address or ""
 
 
 def _without_pcie(gpu: Device) -> Device:

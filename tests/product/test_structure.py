@@ -54,7 +54,7 @@ MAY_IMPORT = {
     "capture.simulator": ["schemas", "capture.topology", "capture.runtime"],
     "capture.importers": [
         "schemas",
-        *(f"capture.topology.{name}" for name in ("classify", "kernel", "nccl_log")),
+        *(f"capture.topology.{name}" for name in ("classify", "kernel", "nccl_log", "pci_rules")),
     ],
     "capture.hardware": ["schemas", "capture.topology", "capture.runtime"],
     "capture.problems": ["schemas"],

@@ -18,6 +18,7 @@ from linkprobe.analyze.model.wording import direction, listed, quoted, rate_text
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.guesses import off_the_switch
 from linkprobe.analyze.node.rules.lost import answering, why_lost
+from linkprobe.schemas.state import FabricState
 from linkprobe.schemas.tables import Device
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import PCIE_CLASSES, Fact, LinkType, endpoint_number
@@ -72,7 +73,9 @@ def check_fabric(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
     yield from _unlinked_modules(rule, evidence, bool(up))
 
     for gpu in gpus:
-        if amiss := [state for state in evidence.texts(gpu.id, Fact.FABRIC_STATE) if state != "complete"]:
+        if amiss := [
+            state for state in evidence.texts(gpu.id, Fact.FABRIC_STATE) if state != FabricState.COMPLETE
+        ]:
             yield Hit(
                 rule=rule,
                 severity=Severity.WARNING,

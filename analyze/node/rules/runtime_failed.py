@@ -17,6 +17,7 @@ from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules import link_degraded, memory_errors
 from linkprobe.analyze.node.rules.hits import Gap, Observation
 from linkprobe.analyze.node.rules.lost import answering, why_lost
+from linkprobe.schemas.state import Recovery
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact
 
@@ -105,7 +106,7 @@ def _recoveries(evidence: Evidence, unusable: list[Hit]) -> Iterator[Hit]:
     """What the driver asks for is a note on the fault behind it, if the state shows one, and else fails."""
     asked: dict[str, list[str]] = defaultdict(list)
     for gpu in answering(evidence):
-        for action in set(evidence.texts(gpu.id, Fact.RECOVERY_ACTION)) - {"none"}:
+        for action in set(evidence.texts(gpu.id, Fact.RECOVERY_ACTION)) - {Recovery.NONE}:
             asked[action].append(gpu.id)
     if not asked:
         return

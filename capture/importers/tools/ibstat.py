@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from linkprobe.capture.importers.document import Document, landmarks
 from linkprobe.capture.importers.tool_run import ToolRun
 from linkprobe.schemas.ports import ACTIVE, STATES, in_port_order, parse_gbit_per_s, parse_guid, parse_state
+from linkprobe.schemas.read import MAX_ROWS
 from linkprobe.schemas.tables import Port
 from linkprobe.schemas.text import printable
 
 COMMANDS = ("ibstat", "ibstatus")
 SIGNS = ("CA type:", "Physical state:", "phys state:", "Infiniband device")
 
-_MOST_PORTS = 4096  # that a capture may hold
+_MOST_PORTS = MAX_ROWS["ports"]
 
 _QUOTE = "(?:['\"\u2018\u2019]|&#x27;|&#39;)"
 _NAME = r"[\w.-]{1,64}"

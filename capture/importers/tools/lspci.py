@@ -7,10 +7,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from linkprobe.capture.importers.document import Document, landmarks
-from linkprobe.capture.importers.tool_run import Listing, Readings, ToolRun
+from linkprobe.capture.importers.tool_run import Listing, ToolRun
+from linkprobe.capture.topology.pci_rules import (
+    AMD_PROCESSOR_ID,
+    KERNEL_DRIVERS,
+    VENDOR_IDS,
+    VENDOR_OF_ID,
+    has_own_switch,
+    is_passed_through,
+    known_limit,
+)
+from linkprobe.schemas.state import Readings
 from linkprobe.schemas.tables import Port
 from linkprobe.schemas.text import printable
-from linkprobe.schemas.units import generation_of, parse_bus_address, valid_width
+from linkprobe.schemas.units import bus_order, generation_of, parse_bus_address, valid_width
 from linkprobe.schemas.vocabulary import MACHINE, DeviceStatus, Fact, Vendor, gpu_id
 
 TOOL = "lspci"
@@ -53,13 +63,13 @@ _LANDMARKS = landmarks(
 # Each is a name, or with -n a number. An NVSwitch is a bridge, and a card's sound is a function of its own.
 _GPU_KINDS = re.compile(r"(?:VGA compatible|3D|Display) controller|Processing accelerators|03(00|02|80)|1200")
 _CARD_KINDS = re.compile(r"(?:Infiniband|Ethernet) controller|020[07]")
-_VENDORS = {
-    Vendor.NVIDIA: re.compile(r"(?i:nvidia)|.*\b10de:"),
-    Vendor.AMD: re.compile(r".*(?:\[AMD/ATI\]|\b1002:)|ATI "),
+_VGA_KINDS = ("VGA compatible controller", "0300")
+_MAKERS = {
+    VENDOR_IDS[Vendor.NVIDIA]: re.compile(r"(?i:nvidia)|.*\b10de:"),
+    VENDOR_IDS[Vendor.AMD]: re.compile(r".*(?:\[AMD/ATI\]|\b1002:)|ATI "),
+    AMD_PROCESSOR_ID: re.compile(r"Advanced Micro|.*\b1022:"),
 }
-_VENDOR_IDS = {Vendor.NVIDIA: "10de", Vendor.AMD: "1002"}
 _RDMA_CARD = re.compile(r"(?!.*Virtual Function)(?:Mellanox|.*\b15b3:)")
-_AMD_BRIDGE = re.compile(r"Advanced Micro|.*\b10[02]2:")
 # A server's console, and the graphics of AMD's processors.
 _DISPLAY = re.compile(
     r"ES1000|Rage|Raphael|Granite Ridge|Phoenix|Rembrandt|Cezanne|Renoir|Picasso|Raven|Lucienne|Barcelo"
@@ -67,7 +77,7 @@ _DISPLAY = re.compile(
 # A laptop's chip, such as GP107M. It reads as all ones while it is switched off to save power.
 _MOBILE = re.compile(r"\b[A-Z]{2}\d{3}[A-Z]{0,3}M\b|Mobile|Laptop")
 _NVSWITCH = re.compile(r"Bridge|0680")
-_DRIVERS = ("nvidia", "amdgpu")
+_DRIVERS = KERNEL_DRIVERS.values()
 _HYPERVISOR = re.compile(r"QEMU|Red Hat|VMware|Hyper-V|Xen|Amazon\.com|Google, Inc|440FX")
 _PRODUCT = re.compile(r"\b[0-9a-f]{4}:([0-9a-f]{4})\b|Device ([0-9a-f]{4})\b")
 _MODEL = re.compile(r"\[(?!AMD|[0-9a-f]{4}:|VGA|Normal)([^\]]{2,80})\]")
@@ -97,13 +107,16 @@ class _Function:
 
     @property
     def limits(self) -> Training:
-        """A port may give generation 1 as its limit while its link sleeps."""
         generation, width = self.link("Cap")
-        return None if generation == 1 else generation, width
+        return known_limit(generation), width
+
+    @property
+    def vendor_id(self) -> int | None:
+        return next((number for number, name in _MAKERS.items() if name.match(self.name)), None)
 
     @property
     def vendor(self) -> Vendor | None:
-        return next((vendor for vendor, name in _VENDORS.items() if name.match(self.name)), None)
+        return VENDOR_OF_ID.get(self.vendor_id)
 
     @property
     def is_silent(self) -> bool:
@@ -113,7 +126,7 @@ class _Function:
 
 class _Bus:
     def __init__(self, functions: dict[str, _Function]) -> None:
-        self.functions = sorted(functions.values(), key=lambda found: (len(found.address), found.address))
+        self.functions = sorted(functions.values(), key=lambda found: bus_order(found.address))
         self._above = {
             f"{bridge.address[:-8]}:{bus}": bridge
             for bridge in self.functions
@@ -200,7 +213,7 @@ def _gpus(bus: _Bus) -> list[_Function]:
         and (not found.kind or (_GPU_KINDS.fullmatch(found.kind) and found.vendor))
         and not _DISPLAY.search(found.name)
         and not (found.is_silent and _MOBILE.search(found.name))
-        and not re.search("vfio|pci-stub|pciback", found.value("driver") or "")
+        and not is_passed_through(found.value("driver"))
     ]
     cards = {gpu.address for gpu in gpus}
     gpus = [gpu for gpu in gpus if gpu.address.endswith(":00.0") or f"{gpu.address[:-4]}00.0" not in cards]
@@ -210,17 +223,15 @@ def _gpus(bus: _Bus) -> list[_Function]:
 
 def _add_gpu(run: ToolRun, name: str, gpu: _Function, bus: _Bus) -> None:
     bridges = bus.bridges(gpu)
-    # An AMD GPU sits behind a switch of its own, and the link to that is always at full speed.
-    inner = bridges[1:][-2:]
-    has_switch = gpu.vendor is Vendor.AMD and inner and all(_AMD_BRIDGE.match(port.name) for port in inner)
-    edge, outer = (inner[0], bridges[:-2]) if has_switch else (gpu, bridges)
+    behind_switch = has_own_switch(gpu.vendor, gpu.kind in _VGA_KINDS, [port.vendor_id for port in bridges])
+    edge, outer = (bridges[-2], bridges[:-2]) if behind_switch else (gpu, bridges)
     product, model = _PRODUCT.search(gpu.name), _MODEL.search(gpu.name)
     generation, width = _allowed(edge, outer) if outer else (None, None)
     run.describe(
         name,
         bus_address=gpu.address,
         model=model and model[1],
-        pci_id=f"{_VENDOR_IDS[gpu.vendor]}:{product[1] or product[2]}" if gpu.vendor and product else None,
+        pci_id=f"{gpu.vendor_id:04x}:{product[1] or product[2]}" if gpu.vendor and product else None,
         numa_node=_node(gpu),
         pcie_max_generation=edge.limits[0],
         pcie_max_width=edge.limits[1],

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from linkprobe.capture.importers.document import Document, landmarks
 from linkprobe.capture.importers.matrix import Layout, Matrix
 from linkprobe.capture.importers.tool_run import ToolRun
+from linkprobe.schemas.state import PeerRefusal
 from linkprobe.schemas.vocabulary import LinkType, PciePath, Vendor
 
 TOOL = "nvidia-smi"
@@ -23,11 +24,11 @@ _LANDMARKS = landmarks(
 _PATHS = {path.value: path for path in PciePath} | {"SOC": PciePath.SYS, "PSB": PciePath.BOARD}
 _PEER_STATUS = {
     "OK": None,
-    "CNS": "chipset not supported",
-    "GNS": "GPU not supported",
-    "TNS": "topology not supported",
-    "NS": "not supported",
-    "DR": "disabled by a registry key",
+    "CNS": PeerRefusal.CHIPSET,
+    "GNS": PeerRefusal.GPU,
+    "TNS": PeerRefusal.TOPOLOGY,
+    "NS": PeerRefusal.OTHER,
+    "DR": PeerRefusal.SETTING,
     "U": None,
 }
 _CELL = "|".join(["X", r"NV\d{1,3}", *_PATHS, *_PEER_STATUS])

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from linkprobe.capture.importers.document import Document, landmarks
-from linkprobe.capture.importers.tool_run import Listing, Readings, ToolRun
+from linkprobe.capture.importers.tool_run import Listing, ToolRun
+from linkprobe.schemas.state import FabricFault, FabricState, Readings, Recovery, Throttle
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.units import BUS_ADDRESS, MIB, parse_bus_address, valid_width
 from linkprobe.schemas.vocabulary import MACHINE, DeviceStatus, Fact, Vendor, gpu_id
@@ -102,36 +103,32 @@ _SPELLINGS = {
     "fabric_status": "fabric/status",
     "clique": "cliqueid",
     "cluster": "clusteruuid",
-    # The rest are named in the words of a live capture.
-    "degraded bandwidth": "health/bandwidth",
-    "route recovery": "route_recovery_in_progress",
-    "unhealthy route": "route_unhealthy",
-    "access timeout": "access_timeout_recovery",
-    "incorrect configuration": "incorrect_configuration",
-    "clock-setting": "reasons/applications_clocks_setting",
-    "power-cap": "reasons/sw_power_cap",
-    "hardware-slowdown": "reasons/hw_slowdown",
-    "thermal": "reasons/sw_thermal_slowdown",
-    "hardware-thermal": "reasons/hw_thermal_slowdown",
-    "power-brake": "reasons/hw_power_brake_slowdown",
+    FabricFault.DEGRADED_BANDWIDTH: "health/bandwidth",
+    FabricFault.ROUTE_RECOVERY: "route_recovery_in_progress",
+    FabricFault.UNHEALTHY_ROUTE: "route_unhealthy",
+    FabricFault.ACCESS_TIMEOUT: "access_timeout_recovery",
+    FabricFault.INCORRECT_CONFIGURATION: "incorrect_configuration",
+    Throttle.CLOCK_SETTING: "reasons/applications_clocks_setting",
+    Throttle.POWER_CAP: "reasons/sw_power_cap",
+    Throttle.HARDWARE_SLOWDOWN: "reasons/hw_slowdown",
+    Throttle.THERMAL: "reasons/sw_thermal_slowdown",
+    Throttle.HARDWARE_THERMAL: "reasons/hw_thermal_slowdown",
+    Throttle.POWER_BRAKE: "reasons/hw_power_brake_slowdown",
 }
 _FIELDS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
-_THROTTLES = ("clock-setting", "power-cap", "hardware-slowdown", "thermal", "hardware-thermal", "power-brake")
 _RENAMED = re.compile(r"^clocks_(?:event|throttle)_(?:reason_|(?=reasons$))")
 # The values that are faults. A value that is cut short, or new, is none.
 _FABRIC_FAULTS = {
-    "degraded bandwidth": "Degraded",
-    "route recovery": "True",
-    "unhealthy route": "True",
-    "access timeout": "True",
-    "incorrect configuration": r"(?:Incorrect|No Partition|Insufficient|Incompatible|Invalid).*",
+    FabricFault.DEGRADED_BANDWIDTH: "Degraded",
+    FabricFault.ROUTE_RECOVERY: "True",
+    FabricFault.UNHEALTHY_ROUTE: "True",
+    FabricFault.ACCESS_TIMEOUT: "True",
+    FabricFault.INCORRECT_CONFIGURATION: r"(?:Incorrect|No Partition|Insufficient|Incompatible|Invalid).*",
 }
-_ACTIONS = {
-    **{action.lower(): action for action in ("none", "reset", "reboot", "drain P2P", "drain and reset")},
-    **{action: action for action in ("bus reset", "system reboot")},
-    "gpu reset": "reset",
-    "node reboot": "reboot",
-    "recover imex domain": "recover the IMEX domain",
+_ACTIONS = {action.lower(): action for action in Recovery} | {
+    "gpu reset": Recovery.RESET,
+    "node reboot": Recovery.REBOOT,
+    "recover imex domain": Recovery.RECOVER_IMEX_DOMAIN,
 }
 _GUESTS = {"None": "none", "Host VGPU": "none", "Pass-Through": "pass-through", "VGPU": "vGPU"}
 # A healthy GPU may give this for a field or two.
@@ -286,21 +283,21 @@ def _add_pcie(run: ToolRun, name: str, gpu: _Gpu) -> None:
 
 
 def _clocks(gpu: _Gpu) -> Readings:
-    reasons = [word for word in _THROTTLES if gpu.text(word) == "Active"]
+    reasons = [word for word in Throttle if gpu.text(word) == "Active"]
     return {
         Fact.CLOCK_MHZ: gpu.measure("clock"),
         Fact.MAX_CLOCK_MHZ: gpu.measure("max_clock"),
         Fact.MEMORY_CLOCK_MHZ: gpu.measure("memory_clock"),
         Fact.POWER_LIMIT_WATTS: gpu.measure("power_limit"),
-        Fact.THROTTLE_REASONS: ",".join(reasons) if any(map(gpu.text, _THROTTLES)) else None,
+        Fact.THROTTLE_REASONS: ",".join(reasons) if any(map(gpu.text, Throttle)) else None,
     }
 
 
 def _memory(gpu: _Gpu) -> Readings:
     remapping = _first_yes(gpu, remap_failed="failed", remap_pending="pending")
     action = _ACTIONS.get(gpu.text("recovery").lower())
-    if "GPU requires reset" in gpu.refusals and action in (None, "none"):
-        action = "reset"
+    if "GPU requires reset" in gpu.refusals and action in (None, Recovery.NONE):
+        action = Recovery.RESET
     return {
         Fact.BAR_BYTES: gpu.measure("bar", MIB),
         Fact.ECC_CORRECTED: gpu.number("corrected"),
@@ -308,7 +305,7 @@ def _memory(gpu: _Gpu) -> Readings:
         Fact.ROWS_REMAPPED: gpu.number("rows"),
         Fact.PAGES_RETIRED: gpu.number("pages"),
         Fact.REMAPPING: remapping,
-        Fact.RECOVERY_ACTION: action or _first_yes(gpu, reset="reset", drain="drain and reset"),
+        Fact.RECOVERY_ACTION: action or _first_yes(gpu, reset=Recovery.RESET, drain=Recovery.DRAIN_AND_RESET),
     }
 
 
@@ -320,11 +317,11 @@ def _first_yes(gpu: _Gpu, **words: str) -> str | None:
 
 def _fabric(gpu: _Gpu) -> Readings:
     state, status = gpu.text("fabric_state").lower(), gpu.text("fabric_status")
-    if state not in ("completed", "in progress", "not started"):
+    if state not in ("completed", FabricState.IN_PROGRESS, FabricState.NOT_STARTED):
         return {}
     if state == "completed":
         succeeded = any(word.startswith(status) for word in ("Success", "NVML_SUCCESS", "N/A"))
-        state = "complete" if succeeded else f"failed: {status}"
+        state = FabricState.COMPLETE if succeeded else f"failed: {status}"
     amiss = [word for word, fault in _FABRIC_FAULTS.items() if re.fullmatch(fault, gpu.text(word))]
     return {
         Fact.FABRIC_STATE: state,

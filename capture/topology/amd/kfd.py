@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from linkprobe.capture.topology.interface import Readings
 from linkprobe.capture.topology.linux.pci import Card, PciBus
 from linkprobe.capture.topology.linux.processes import IDLE_BYTES, Process
 from linkprobe.capture.topology.linux.sysfs import (
@@ -20,7 +19,9 @@ from linkprobe.capture.topology.linux.sysfs import (
     read_int,
     read_text,
 )
+from linkprobe.schemas.state import Readings
 from linkprobe.schemas.tables import Device, Link
+from linkprobe.schemas.units import card_of
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, LinkType, Vendor
 
 _LINK_TYPES = {2: LinkType.PCIE, 11: LinkType.XGMI}
@@ -56,7 +57,7 @@ def with_cards(gpus: Sequence[Device], cards: Iterable[Card]) -> list[Device]:
     """Marks partitions, whose number is the function digit. On older drivers they share one address."""
     real = {card.address for card in cards}
     addresses = [gpu.bus_address or "" for gpu in gpus]
-    physical = [address if address in real else address[:-1] + "0" for address in addresses]
+    physical = [address if address in real else card_of(address) for address in addresses]
     sharing = Counter(physical)
     return [
         replace(gpu, card=card)

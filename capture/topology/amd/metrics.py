@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from linkprobe.schemas.state import Throttle
+
 Metrics = dict[str, Any]
 
 # A port has other values where it is disabled by design, as one is on every MI300X, or cannot be read.
@@ -12,11 +14,11 @@ _PORT_DOWN, _PORT_UP = 0, 1
 # Counters of the time spent throttled, on MI300 and later. `get_violation_status` reads the same ones, but
 # sleeps 100 ms between two readings.
 _THROTTLE_COUNTERS = {
-    "ppt_residency_acc": "power-cap",
-    "prochot_residency_acc": "hardware-thermal",
-    "socket_thm_residency_acc": "thermal",
-    "vr_thm_residency_acc": "regulator-thermal",
-    "hbm_thm_residency_acc": "memory-thermal",
+    "ppt_residency_acc": Throttle.POWER_CAP,
+    "prochot_residency_acc": Throttle.HARDWARE_THERMAL,
+    "socket_thm_residency_acc": Throttle.THERMAL,
+    "vr_thm_residency_acc": Throttle.REGULATOR_THERMAL,
+    "hbm_thm_residency_acc": Throttle.MEMORY_THERMAL,
 }
 _CLOCK = "accumulation_counter"
 

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from linkprobe.capture.topology.amd.kfd import KfdDriver, with_cards, with_xgmi_links, with_xgmi_rate
 from linkprobe.capture.topology.amd.metrics import Metrics, link_gb_per_s, ports_up_and_down, throttle_reasons
-from linkprobe.capture.topology.interface import Readings
 from linkprobe.capture.topology.linux.host import BARE_METAL, virtualisation
 from linkprobe.capture.topology.linux.pci import Card, PciBus
 from linkprobe.capture.topology.linux.pcie_paths import card_address
 from linkprobe.capture.topology.linux.processes import IDLE_BYTES, Process
+from linkprobe.schemas.state import Readings
 from linkprobe.schemas.tables import Device, Link
 from linkprobe.schemas.units import generation_of, parse_bus_address, valid_width
 from linkprobe.schemas.vocabulary import Fact, LinkType, Vendor

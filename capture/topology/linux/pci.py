@@ -13,12 +13,15 @@ from linkprobe.capture.topology.linux.sysfs import (
     read_link,
     read_text,
 )
+from linkprobe.capture.topology.pci_rules import (
+    KERNEL_DRIVERS,
+    VENDOR_OF_ID,
+    has_own_switch,
+    is_passed_through,
+    known_limit,
+)
 from linkprobe.schemas.units import generation_of, parse_bus_address, valid_width
 from linkprobe.schemas.vocabulary import Vendor
-
-_ATI, _AMD_CPU_SIDE = 0x1002, 0x1022
-_VENDORS = {0x10DE: Vendor.NVIDIA, _ATI: Vendor.AMD}
-_KERNEL_DRIVERS = {Vendor.NVIDIA: "nvidia", Vendor.AMD: "amdgpu"}
 
 # Base class and subclass. Data-centre GPUs are 3D controllers, other displays or accelerators.
 _VGA_CLASS = 0x0300
@@ -52,13 +55,11 @@ class Card:
     @property
     def is_bound(self) -> bool:
         """Whether the vendor's own kernel driver has taken it."""
-        return self.kernel_driver == _KERNEL_DRIVERS[self.vendor]
+        return self.kernel_driver == KERNEL_DRIVERS[self.vendor]
 
     @property
     def is_passed_through(self) -> bool:
-        """Whether it is set aside for a virtual machine."""
-        driver = self.kernel_driver or ""
-        return "vfio" in driver or driver in ("pci-stub", "pciback")
+        return is_passed_through(self.kernel_driver)
 
 
 class PciBus:
@@ -98,7 +99,7 @@ class PciBus:
         return any(self._class(path.name) == kind for path in children(self._devices))
 
     def vendor(self, address: str) -> Vendor | None:
-        return _VENDORS.get(self._vendor_id(address))
+        return VENDOR_OF_ID.get(self._vendor_id(address))
 
     def pci_id(self, address: str) -> str | None:
         vendor, product = self._vendor_id(address), read_int(self._devices / address / "device", 16)
@@ -119,16 +120,10 @@ class PciBus:
         return tuple(part for part in self.ancestry(address) if not part.startswith("pci"))
 
     def edge(self, address: str) -> str:
-        """The function whose link crosses the slot.
-
-        AMD GPUs sit behind a switch of their own, and report the link to it, which is always at full speed.
-        """
-        switch = self.bridges(address)[1:][-2:]
-        if len(switch) < 2 or self.vendor(address) is not Vendor.AMD:
-            return address
-        # A Radeon's switch has the GPU's vendor id; one with the CPU's id above a Radeon is the chipset.
-        own = (_ATI,) if self._class(address) == _VGA_CLASS else (_ATI, _AMD_CPU_SIDE)
-        return switch[0] if all(self._vendor_id(port) in own for port in switch) else address
+        """The function whose link crosses the slot."""
+        bridges, is_vga = self.bridges(address), self._class(address) == _VGA_CLASS
+        behind_switch = has_own_switch(self.vendor(address), is_vga, [*map(self._vendor_id, bridges)])
+        return bridges[-2] if behind_switch else address
 
     def numa_node(self, address: str) -> int | None:
         node = read_int(self._devices / address / "numa_node")
@@ -141,8 +136,7 @@ class PciBus:
     def max_link(self, address: str) -> tuple[int | None, int | None]:
         """The highest generation and width of this end alone."""
         generation, width = self._link(address, "max")
-        # From 6.13 Linux notes this once, perhaps while the link sleeps. Thunderbolt's ports say 1 as well.
-        return None if generation == 1 else generation, width
+        return known_limit(generation), width  # from 6.13 Linux notes it only once
 
     def _link(self, address: str, which: str) -> tuple[int | None, int | None]:
         speed = read_text(self._devices / address / f"{which}_link_speed") or ""

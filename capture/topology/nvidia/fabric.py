@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from linkprobe.capture.topology.nvidia.calls import NvmlCalls
+from linkprobe.schemas.state import FabricFault, FabricState
 
 _REGISTERED = 3
-_FABRIC_STATES = {1: "not started", 2: "in progress", _REGISTERED: "complete"}
+_FABRIC_STATES = {1: FabricState.NOT_STARTED, 2: FabricState.IN_PROGRESS, _REGISTERED: FabricState.COMPLETE}
 
 # The fields of the health mask: shift, width, and the value that means all is well. 0 means "not known".
 _HEALTH_FIELDS = {
-    "degraded bandwidth": (0, 0x3, 2),
-    "route recovery": (2, 0x3, 2),
-    "unhealthy route": (4, 0x3, 2),
-    "access timeout": (6, 0x3, 2),
-    "incorrect configuration": (8, 0xF, 1),
+    FabricFault.DEGRADED_BANDWIDTH: (0, 0x3, 2),
+    FabricFault.ROUTE_RECOVERY: (2, 0x3, 2),
+    FabricFault.UNHEALTHY_ROUTE: (4, 0x3, 2),
+    FabricFault.ACCESS_TIMEOUT: (6, 0x3, 2),
+    FabricFault.INCORRECT_CONFIGURATION: (8, 0xF, 1),
 }
 
 # The fabric records are declared here, since some releases of the binding get the cluster id's size wrong.
@@ -43,7 +44,7 @@ _FABRIC_VERSION_2 = 2 << 24 | ctypes.sizeof(_FabricV2)
 
 @dataclass(frozen=True)
 class Registration:
-    state: str  # "complete", or what is amiss
+    state: str  # a `FabricState`, or the failure
     health: str | None  # what is amiss, comma-separated
     clique: str | None = None  # shared by the GPUs that can reach each other
 
@@ -67,4 +68,4 @@ def read_registration(nvml: NvmlCalls, handle: Any) -> Registration | None:
 def _health(mask: int) -> str | None:
     values = {word: (mask >> shift & width, well) for word, (shift, width, well) in _HEALTH_FIELDS.items()}
     amiss = {word: value != well for word, (value, well) in values.items() if value}
-    return ",".join(filter(amiss.get, amiss)) if amiss else None
+    return ",".join(word for word in amiss if amiss[word]) if amiss else None

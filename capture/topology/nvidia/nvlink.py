@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from linkprobe.capture.topology.interface import Readings
 from linkprobe.capture.topology.nvidia.calls import NvmlCalls, bus_address
+from linkprobe.schemas.state import Readings
 from linkprobe.schemas.vocabulary import Fact
 
 # NVML's field numbers, spelt out because older bindings lack some of the names.

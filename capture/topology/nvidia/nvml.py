@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from linkprobe.capture.topology.interface import GpuLost, Readings
+from linkprobe.capture.topology.interface import GpuLost
 from linkprobe.capture.topology.linux.pci import Card, PciBus
 from linkprobe.capture.topology.linux.processes import Process
 from linkprobe.capture.topology.linux.sysfs import may_open, read_fields
@@ -16,6 +16,7 @@ from linkprobe.capture.topology.nvidia import nvlink
 from linkprobe.capture.topology.nvidia.calls import NvmlCalls, bus_address
 from linkprobe.capture.topology.nvidia.fabric import read_registration
 from linkprobe.capture.topology.nvidia.repairs import read_repairs
+from linkprobe.schemas.state import PeerRefusal, Readings, Throttle
 from linkprobe.schemas.tables import Device, Link
 from linkprobe.schemas.units import valid_width
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, LinkType, PciePath, Vendor
@@ -32,13 +33,7 @@ _PATH_OF_LEVEL = {
 # Plain numbers, because the binding's own constant for reading is a tuple by mistake.
 _P2P_READ, _P2P_NVLINK, _P2P_ATOMICS = 0, 2, 3
 _P2P_OK = 0
-_P2P_REFUSALS = {
-    1: "chipset not supported",
-    2: "GPU not supported",
-    3: "topology not supported",
-    4: "disabled by a driver setting",
-    5: "not supported",
-}
+_P2P_REFUSALS = dict(enumerate(PeerRefusal, 1))
 
 _C2C_COUNT_FIELD, _C2C_STATUS_FIELD, _C2C_SPEED_FIELD = 170, 171, 172
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
@@ -49,12 +44,12 @@ _CONFIDENTIAL_SETTINGS_VERSION = 0x1000014
 
 # Idling (0x1), sync boost (0x10) and the display's clock (0x100) hold nothing back.
 _THROTTLE_REASONS = {
-    0x2: "clock-setting",
-    0x4: "power-cap",
-    0x8: "hardware-slowdown",
-    0x20: "thermal",
-    0x40: "hardware-thermal",
-    0x80: "power-brake",
+    0x2: Throttle.CLOCK_SETTING,
+    0x4: Throttle.POWER_CAP,
+    0x8: Throttle.HARDWARE_SLOWDOWN,
+    0x20: Throttle.THERMAL,
+    0x40: Throttle.HARDWARE_THERMAL,
+    0x80: Throttle.POWER_BRAKE,
 }
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import chain
 from typing import Any
 
-from linkprobe.capture.topology.interface import Readings
 from linkprobe.capture.topology.nvidia.calls import NvmlCalls
+from linkprobe.schemas.state import Readings, Recovery
 from linkprobe.schemas.vocabulary import Fact
 
 # NVML's field numbers. GPUs remap rows from Ampere on, and retire pages before it.
@@ -17,16 +17,7 @@ _ACTION_FIELD = 230
 # The flags that came before that field, with the action that each stands for.
 _OLDER_ACTION_FIELDS = {226: 1, 227: 4}
 
-_ACTIONS = {
-    0: "none",
-    1: "reset",
-    2: "reboot",
-    3: "drain P2P",
-    4: "drain and reset",
-    5: "recover the IMEX domain",
-    6: "bus reset",
-    7: "system reboot",
-}
+_ACTIONS = dict(enumerate(Recovery))
 
 
 def read_repairs(nvml: NvmlCalls, handle: Any) -> Readings:

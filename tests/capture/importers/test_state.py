@@ -256,21 +256,34 @@ def test_lspci_of_one_address_is_placed_by_its_device_line_or_its_command(import
         imported("\n".join(lines[1:]))
 
 
-def test_an_amd_gpus_link_is_that_of_its_own_switch(imported):
+AMD = "Advanced Micro Devices, Inc."
+
+
+@pytest.mark.parametrize(
+    ("bridge", "gpu", "width"),
+    [
+        (f"PCI bridge: {AMD} [AMD] Device 1500", f"Processing accelerators: {AMD} [AMD/ATI] Device 74a1", 8),
+        (f"PCI bridge: {AMD} [AMD/ATI] Device 1478", f"VGA compatible controller: {AMD} [AMD/ATI] Navi", 8),
+        (f"PCI bridge: {AMD} [AMD] Matisse", f"VGA compatible controller: {AMD} [AMD/ATI] Ellesmere", 2),
+        ("0604: 1002:1478", "0300: 1002:73bf", 8),
+        ("0604: 1022:57ad", "0300: 1002:67df", 2),
+    ],
+    ids=["instinct", "radeon", "radeon-behind-chipset", "numbers", "numbers-behind-chipset"],
+)
+def test_an_amd_gpus_link_is_that_of_its_own_switch_and_never_the_chipsets(imported, bridge, gpu, width):
     def function(address, name, width, below=None):
         bus = f"Bus: primary=00, secondary={below}, subordinate=04\n" if below else ""
         links = f"LnkCap: Port #0, Speed 32GT/s, Width x16\nLnkSta: Speed 32GT/s, Width x{width}\n"
         return f"{address} {name}\n{bus}{links}"
 
-    amd = "Advanced Micro Devices, Inc."
     capture = imported(
         function("01:01.0", "PCI bridge: Intel Corporation Device 352a", 8, "02")
-        + function("02:00.0", f"PCI bridge: {amd} [AMD] Device 1500", 8, "03")
-        + function("03:00.0", f"PCI bridge: {amd} [AMD] Device 1501", 16, "04")
-        + function("04:00.0", f"Processing accelerators: {amd} [AMD/ATI] Device 74a1", 16)
+        + function("02:00.0", bridge, 8, "03")
+        + function("03:00.0", bridge, 2, "04")
+        + function("04:00.0", gpu, 2)
     )
-    assert (capture.run.vendor, capture.devices[0].pci_id) == ("amd", "1002:74a1")
-    assert state(capture)["gpu0", "pcie_width"] == 8
+    assert (capture.run.vendor, state(capture)["gpu0", "pcie_width"]) == ("amd", width)
+    assert "74a1" not in gpu or capture.devices[0].pci_id == "1002:74a1"
 
 
 def test_a_gpu_that_only_the_bus_has_fails_if_it_is_silent(imported):
