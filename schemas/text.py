@@ -1,5 +1,6 @@
 """Helps to word messages, and makes text from outside safe to show."""
 
+import os
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -21,3 +22,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the choice most like a mistyped word; or nothing."""
     matches = get_close_matches(word.lower(), list(choices), n=1, cutoff=0.5)
     return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def as_text(path: str | os.PathLike[str]) -> str:
+    """With an escape for each byte that is not UTF-8, which JSON and Parquet cannot hold."""
+    return os.fspath(path).encode(errors="backslashreplace").decode()

@@ -76,17 +76,8 @@ class CaptureFolder:
                     self.path.rmdir()
 
     def _write(self, file: Path, table: pa.Table, more: Iterable[pa.Table] = ()) -> None:
-        draft = file.with_name(f".{file.name}.tmp")
-        with self._reporting():
-            try:
-                with draft.open("wb") as stream:
-                    _write_parquet(stream, table, more)
-                    # A sick node may lose power next: a name must not reach the disk before its data.
-                    stream.flush()
-                    os.fsync(stream.fileno())
-                draft.replace(file)
-            finally:
-                draft.unlink(missing_ok=True)
+        with self._reporting(), replacing(file) as stream:
+            _write_parquet(stream, table, more)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -100,6 +91,25 @@ class CaptureFolder:
                 f"Cannot write the capture to {self.path}: {error.strerror or error}.{kept} "
                 "Give -o a writable folder with free space."
             ) from None
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
+    """What is written appears under that name whole, or not at all."""
+    draft = draft_of(file)
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+            # A sick node may lose power next: a name must not reach the disk before its data.
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def draft_of(file: Path) -> Path:
+    return file.with_name(f".linkprobe-{os.getpid()}.tmp")
 
 
 def _write_parquet(stream: BinaryIO, table: pa.Table, more: Iterable[pa.Table] = ()) -> None:

@@ -13,6 +13,7 @@ from linkprobe.analyze.model.method import Kind, is_bulk
 from linkprobe.analyze.model.wording import KIND_NAMES
 from linkprobe.analyze.views import documents as doc
 from linkprobe.analyze.views.json import node_document, to_builtins
+from linkprobe.schemas.text import as_text
 from linkprobe.schemas.vocabulary import LinkClass
 
 RATE_COLUMNS = {
@@ -64,10 +65,9 @@ def render_parquet(fleet: Fleet) -> bytes:
         {"capture": item.capture, "verdict": "skipped", "summary": item.reason} for item in fleet.skipped
     ]
     for row in rows:
-        # A path need not be valid UTF-8, and Parquet's text must be.
         for name in ("capture", "summary"):
             if row.get(name):
-                row[name] = row[name].encode(errors="backslashreplace").decode()
+                row[name] = as_text(row[name])
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(rows, SCHEMA), sink, compression="zstd")
     return bytes(sink.getvalue())

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
+from linkprobe.capture.plan.soak import HOST_SLOTS, SOAK_BYTES, places_on_a_gpu
 from linkprobe.capture.plan.suites import (
     DEVICE_MEMORY_BYTES,
     HOST_MEMORY_BYTES,
     LOAD_BYTES,
-    SOAK_BYTES,
     Machine,
     Scope,
     power_of_two_within,
@@ -61,8 +61,8 @@ def size_buffers(
         device_bytes.append(min(largest, LOAD_BYTES) * len(gpus))
         host_bytes.append(2 * min(largest, LOAD_BYTES))
     if scope.soaks:
-        device_bytes.append(SOAK_BYTES * (len(gpus) + 3))
-        host_bytes.append(2 * SOAK_BYTES * len(gpus))
+        device_bytes.append(SOAK_BYTES * places_on_a_gpu(len(gpus)))
+        host_bytes.append(HOST_SLOTS * SOAK_BYTES * len(gpus))
     cached = any((gpu.architecture or "").startswith(_WITH_INFINITY_CACHE) for gpu in gpus)
     return Machine(
         gpus=tuple(gpu.id for gpu in gpus),

@@ -5,18 +5,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import groupby, permutations
 
-from linkprobe.capture.plan.steps import ALIGNMENT_BYTES, Pair
+from linkprobe.capture.plan.steps import Pair
 from linkprobe.capture.plan.suites import (
     LOAD_BYTES,
     MAX_UNSWITCHED_GROUP,
-    SOAK_BYTES,
     Machine,
     Scope,
     host_cell,
-    power_of_two_within,
+    room_for_each,
 )
 from linkprobe.schemas.tables import Cell
+from linkprobe.schemas.units import MIB
 from linkprobe.schemas.vocabulary import Initiator, Load, Suite
+
+# A soak's copies are larger where there is room, since one thread has to queue them all.
+SOAK_BYTES = 256 * MIB
+# In host memory, for each GPU.
+HOST_SLOTS = 2
 
 _AIMED_ROUNDS = 60
 _SHORTEST_ROUND_SECONDS, _LONGEST_ROUND_SECONDS = 5.0, 60.0
@@ -48,16 +53,22 @@ class SoakPlan:
         return max(min(full, warming, left_seconds), _FIRST_ROUND_SECONDS)
 
 
+def places_on_a_gpu(gpus: int) -> int:
+    """It has a place for each peer's copies and two for the host's, and sends two patterns to each."""
+    return gpus + 3
+
+
 def plan_soak(scope: Scope, machine: Machine, seconds: float, heat: bool) -> SoakPlan:
     peers = list(permutations(machine.gpus, 2)) if Suite.PEER in scope.suites else []
     hosts = [(machine.nearest_host(gpu), gpu) for gpu in machine.gpus] if Suite.HOST in scope.suites else []
     ways = [way for host, gpu in hosts for way in ((host, gpu), (gpu, host))]
     linked = [pair for pair in peers if machine.has_mutual_access(*pair)]
 
-    # A GPU has a place for each peer's copies and two for the host's, and sends two patterns to each.
-    size = _share(machine.device_bytes, len(machine.gpus) + 3)
+    size = min(SOAK_BYTES, room_for_each(machine.device_bytes, places_on_a_gpu(len(machine.gpus))))
     nodes = [host for host, _ in hosts]
-    host_size = min(size, _share(machine.host_bytes, 2 * max(map(nodes.count, nodes), default=1)))
+    host_size = min(
+        size, room_for_each(machine.host_bytes, HOST_SLOTS * max(map(nodes.count, nodes), default=1))
+    )
     return SoakPlan(
         seconds,
         heat,
@@ -88,7 +99,3 @@ def _in_turns(machine: Machine, pairs: list[Pair]) -> list[list[Pair]]:
         return (min(apart, len(machine.gpus) - apart) - 1) // (most // 2)
 
     return [list(own) for _, own in groupby(sorted(pairs, key=turn), turn)]
-
-
-def _share(buffer_bytes: int, parts: int) -> int:
-    return min(SOAK_BYTES, power_of_two_within(max(buffer_bytes // parts, ALIGNMENT_BYTES)))

@@ -19,9 +19,6 @@ HOST_MEMORY_BYTES = 512 * MIB
 # Large enough to saturate a link, and small enough for every transfer to have a destination of its own.
 LOAD_BYTES = 64 * MIB
 
-# A soak's copies are larger where there is room, since one thread has to queue them all.
-SOAK_BYTES = 256 * MIB
-
 _SMALL_COPY_BYTES = 16
 
 # On such links the largest size costs little time, and a smaller one would not reach the full rate.
@@ -101,6 +98,10 @@ def power_of_two_within(size: float) -> int:
     return 1 << (max(int(size), 1).bit_length() - 1)
 
 
+def room_for_each(buffer_bytes: int, transfers: int) -> int:
+    return power_of_two_within(max(buffer_bytes // transfers, ALIGNMENT_BYTES))
+
+
 def host_cell(src: str, dst: str, size: int, load: Load = Load.ALONE) -> Cell:
     """The GPU does the work in both directions."""
     initiator = Initiator.DST if src.startswith("host") else Initiator.SRC
@@ -174,8 +175,7 @@ def _memory_visits(scope: Scope, machine: Machine) -> Iterator[Visit]:
 
 def _load_visits(scope: Scope, machine: Machine) -> Iterator[Visit]:
     def share(buffer_bytes: int, transfers: int) -> int:
-        room = power_of_two_within(max(buffer_bytes // transfers, ALIGNMENT_BYTES))
-        return min(LOAD_BYTES, max(scope.sizes), room)
+        return min(LOAD_BYTES, max(scope.sizes), room_for_each(buffer_bytes, transfers))
 
     def together(cells: Sequence[Cell]) -> Visit:
         return [Step(tuple(cells))]

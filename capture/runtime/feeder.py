@@ -82,14 +82,8 @@ def queue_copy(runtime: Runtime, lane: Lane, number: int) -> None:
     """A lane's copy of that number, and its comparison."""
     turn, slot = divmod(number, len(lane.targets))
     source, target, stream = lane.sources[turn % 2], lane.targets[slot], lane.stream
-    if relay := lane.relay:
-        if turn:
-            runtime.wait(relay.stream, relay.drained[slot])
-        runtime.copy(relay.slots[slot], source, relay.stream)
-        runtime.record(relay.loaded[slot], relay.stream)
-        runtime.wait(stream, relay.loaded[slot])
-        runtime.copy(target, relay.slots[slot], stream)
-        runtime.record(relay.drained[slot], stream)
+    if lane.relay:
+        lane.relay.copy(runtime, target, source, stream, number)
     else:
         runtime.copy(target, source, stream)
     runtime.compare(target, lane.pattern.poison() if turn % 2 else lane.pattern, stream)

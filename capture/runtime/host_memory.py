@@ -63,15 +63,6 @@ def _compared(found: NDArray[np.uint8], expected: NDArray[np.uint8], offset: int
     return Comparison(len(found), count, offset + int(wrong.argmax()) if count else None)
 
 
-def _total(parts: list[Comparison]) -> Comparison:
-    offsets = [part.first_offset for part in parts if part.first_offset is not None]
-    return Comparison(
-        sum(part.checked_bytes for part in parts),
-        sum(part.wrong_bytes for part in parts),
-        min(offsets, default=None),
-    )
-
-
 class NodeThreads:
     """Threads on the CPUs of one NUMA node, so that its memory is not reached across sockets."""
 
@@ -117,11 +108,11 @@ class NodeThreads:
                 else:
                     offset = (start + at) * WORD_BYTES
                     parts.append(_compared(block.view(np.uint8), expected.view(np.uint8), offset))
-            return _total(parts)
+            return Comparison.total(parts)
 
         parts = self._share_out(words, self._threads_for(words), compare_share)
         offset, expected = _tail(buffer, pattern)
-        return _total([*parts, _compared(_bytes_of(buffer)[offset:], expected, offset)])
+        return Comparison.total([*parts, _compared(_bytes_of(buffer)[offset:], expected, offset)])
 
     def write(self, buffer: Buffer, word: int, threads: int) -> float:
         byte = word & 0xFF

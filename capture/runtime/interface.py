@@ -52,14 +52,36 @@ class Comparison(NamedTuple):
     wrong_bytes: int
     first_offset: int | None
 
+    @staticmethod
+    def total(parts: Sequence[Comparison]) -> Comparison:
+        offsets = [part.first_offset for part in parts if part.first_offset is not None]
+        return Comparison(
+            sum(part.checked_bytes for part in parts),
+            sum(part.wrong_bytes for part in parts),
+            min(offsets, default=None),
+        )
+
 
 class Relay(NamedTuple):
-    """The first leg of copies that go to host memory and back. It has an event of each kind for each slot."""
+    """Takes copies through slots of host memory, in turn. It has an event of each kind for each slot."""
 
     slots: Sequence[Buffer]
+    # Makes the first leg.
     stream: Stream
     loaded: Sequence[Event]
     drained: Sequence[Event]
+
+    def copy(self, runtime: Runtime, dst: Buffer, src: Buffer, stream: Stream, number: int) -> None:
+        """Queue both legs of the copy of that number, from 0. `stream` makes the second."""
+        turn, slot = divmod(number, len(self.slots))
+        held = self.slots[slot].part(0, src.size)
+        if turn:
+            runtime.wait(self.stream, self.drained[slot])
+        runtime.copy(held, src, self.stream)
+        runtime.record(self.loaded[slot], self.stream)
+        runtime.wait(stream, self.loaded[slot])
+        runtime.copy(dst, held, stream)
+        runtime.record(self.drained[slot], stream)
 
 
 class Lane(NamedTuple):

@@ -160,7 +160,4 @@ def _seen_from(address: int, holding: _Holding) -> Pattern | None:
     if holding is None:
         return None
     pattern, origin = holding
-    if origin == address:
-        return pattern
-    words, remainder = divmod(address - origin, WORD_BYTES)
-    return None if remainder else Pattern(pattern.word(words), pattern.step)
+    return None if (address - origin) % WORD_BYTES else pattern.after(address - origin)

@@ -6,6 +6,7 @@ import threading
 from itertools import count
 from typing import NoReturn
 
+from linkprobe.capture.runtime.dialects import CUDA, HIP
 from linkprobe.capture.runtime.interface import Buffer, DeviceError, DeviceInfo, Event, RuntimeInfo, Stream
 from linkprobe.capture.simulator import costs
 from linkprobe.capture.simulator.attributes import gpu_attributes
@@ -17,7 +18,7 @@ from linkprobe.schemas.units import GIB
 from linkprobe.schemas.vocabulary import Vendor
 
 _VERSIONS = {Vendor.NVIDIA: "CUDA 12.9", Vendor.AMD: "HIP 7.0"}
-_TICK_SECONDS = {Vendor.NVIDIA: 0.5e-6, Vendor.AMD: 1e-6}
+_DIALECTS = {Vendor.NVIDIA: CUDA, Vendor.AMD: HIP}
 _MAX_PEERS_WITHOUT_SWITCH = 8  # CUDA's limit
 
 # Assumed.
@@ -32,7 +33,7 @@ class Resources:
     def __init__(self, node: SimulatedNode) -> None:
         self._node = node
         self._spec = node.spec
-        self._tick_seconds = _TICK_SECONDS[node.spec.vendor]
+        self._tick_seconds = _DIALECTS[node.spec.vendor].timer_tick_seconds
         self._timeline = Timeline()
         self._timeline.now_seconds += costs.IMPORT_SECONDS
         self._memory = Memory()
@@ -58,7 +59,7 @@ class Resources:
             version=_VERSIONS[spec.vendor],
             bus_addresses=tuple(self._node.places[gpu].bus_address for gpu in spec.runtime_order),
             timer_tick_seconds=self._tick_seconds,
-            stages_without_peer_access=spec.vendor is Vendor.NVIDIA,
+            stages_without_peer_access=_DIALECTS[spec.vendor].stages_without_peer_access,
             cpu_threads=_CPU_THREADS,
         )
 

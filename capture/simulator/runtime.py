@@ -91,13 +91,8 @@ class SimulatedRuntime(Resources):
         self._tally(stream, self._contents.compare(buffer, pattern), times)
 
     def _tally(self, stream: Stream, found: Comparison, times: int) -> None:
-        checked, wrong, first_offset = self._tallies.get(stream, _NOTHING_COMPARED)
-        offsets = [offset for offset in (first_offset, found.first_offset) if offset is not None]
-        self._tallies[stream] = Comparison(
-            checked + times * found.checked_bytes,
-            wrong + times * found.wrong_bytes,
-            min(offsets, default=None),
-        )
+        repeated = Comparison(times * found.checked_bytes, times * found.wrong_bytes, found.first_offset)
+        self._tallies[stream] = Comparison.total([self._tallies.get(stream, _NOTHING_COMPARED), repeated])
 
     def take_comparison(self, stream: Stream) -> Comparison:
         self._read_back(stream)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from linkprobe.capture.plan.soak import HOST_SLOTS
 from linkprobe.capture.plan.steps import joins_gpus, pair_of, touches_host
 from linkprobe.capture.runtime.interface import Buffer, Lane, Relay
 from linkprobe.capture.runtime.pattern import Pattern
@@ -12,8 +13,6 @@ from linkprobe.capture.worker.resources import Resources
 from linkprobe.capture.worker.transfers import judged
 from linkprobe.schemas.tables import Cell, State
 from linkprobe.schemas.vocabulary import Outcome, is_gpu
-
-_SLOTS = 2
 
 
 def run_burst(
@@ -61,10 +60,12 @@ def _lanes(resources: Resources, inbound: Sequence[Cell], salt: str) -> dict[tup
     for cell in inbound:
         gpu, size, relay = cell.dst, cell.bytes or 0, None
         if touches_host(cell):
-            slots = [resources.target(cell.src, size) for _ in range(_SLOTS)]
-            relay = Relay(slots, resources.stream(gpu), *(resources.events(gpu, _SLOTS) for _ in range(2)))
+            slots = [resources.target(cell.src, size) for _ in range(HOST_SLOTS)]
+            relay = Relay(
+                slots, resources.stream(gpu), *(resources.events(gpu, HOST_SLOTS) for _ in range(2))
+            )
         pattern, sources = sent_by(gpu if relay else cell.src, size)
-        targets = [resources.target(gpu, size) for _ in range(_SLOTS if relay else 1)]
+        targets = [resources.target(gpu, size) for _ in range(HOST_SLOTS if relay else 1)]
         lanes[pair_of(cell)] = Lane(pattern, sources, targets, resources.stream(gpu), relay)
     return lanes
 

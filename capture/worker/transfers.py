@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from linkprobe.capture.plan.steps import ALIGNMENT_BYTES, initiator_of, touches_host
-from linkprobe.capture.runtime.interface import Buffer, Comparison, Stream
+from linkprobe.capture.runtime.interface import Buffer, Comparison, Relay, Stream
 from linkprobe.capture.runtime.pattern import WORD_BYTES, Pattern
 from linkprobe.capture.worker.protocol import Verification
 from linkprobe.capture.worker.resources import Resources
@@ -116,25 +116,18 @@ class PipelinedCopy(Copy):
         pinned = resources.whole_host(host)
         pages = min(-(-self.size // _STAGED_CHUNKS // ALIGNMENT_BYTES), pinned.size // 2 // ALIGNMENT_BYTES)
         self._chunk_bytes = pages * ALIGNMENT_BYTES
-        self._slots = [pinned.part(slot * self._chunk_bytes, self._chunk_bytes) for slot in range(2)]
+        slots = [pinned.part(slot * self._chunk_bytes, self._chunk_bytes) for slot in range(2)]
         self._inbound = resources.stream(cell.dst)
-        self._loaded, self._drained = resources.events(cell.src, 2), resources.events(cell.dst, 2)
+        self._relay = Relay(slots, self.stream, resources.events(cell.src, 2), resources.events(cell.dst, 2))
 
     def work(self, count: int, size: int) -> None:
-        runtime, outbound, inbound = self.runtime, self.stream, self._inbound
         for _ in range(count):
             for number, offset in enumerate(range(0, size, self._chunk_bytes)):
-                slot, length = number % 2, min(self._chunk_bytes, size - offset)
-                held = self._slots[slot].part(0, length)
-                if number >= len(self._slots):
-                    runtime.wait(outbound, self._drained[slot])
-                runtime.copy(held, self.source.part(offset, length), outbound)
-                runtime.record(self._loaded[slot], outbound)
-                runtime.wait(inbound, self._loaded[slot])
-                runtime.copy(self.target.part(offset, length), held, inbound)
-                runtime.record(self._drained[slot], inbound)
+                chunk = offset, min(self._chunk_bytes, size - offset)
+                target, source = self.target.part(*chunk), self.source.part(*chunk)
+                self._relay.copy(self.runtime, target, source, self._inbound, number)
             # The timing events are on the outbound stream, so it waits for the last byte to land.
-            runtime.wait(outbound, self._drained[slot])
+            self.runtime.wait(self.stream, self._relay.drained[number % 2])
 
 
 class Write(Transfer):

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from linkprobe.paths import as_text, local
+from linkprobe.paths import local
+from linkprobe.schemas.text import as_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,12 +16,12 @@ from linkprobe.analyze.history.series import sharing_with, slim_snapshot
 from linkprobe.analyze.model.wording import listed
 from linkprobe.analyze.policy.file import Policy
 from linkprobe.parallel import map_locally, map_on_cluster
-from linkprobe.paths import as_text
 from linkprobe.schemas.archive import SUFFIXES, holds_no_capture, is_archive
 from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.layout import ROUNDS_FOLDER, is_capture
 from linkprobe.schemas.read import read_capture
+from linkprobe.schemas.text import as_text
 
 Reduced = TypeVar("Reduced", Snapshot, Profile)
 # It is told how many captures are done, and of how many.

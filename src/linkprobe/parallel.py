@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from linkprobe.capture.runtime.numa import permitted_cpus
 from linkprobe.schemas.errors import LinkprobeError
 from linkprobe.schemas.version import VERSION
 
@@ -36,7 +37,7 @@ NO_WORKER_SECONDS = 60
 
 
 def map_locally(function: Callable[[Path], Result], paths: Sequence[Path]) -> Iterator[Result]:
-    processes = min(usable_cores(), len(paths) // _CAPTURES_PER_PROCESS, _MAX_PROCESSES)
+    processes = min(len(permitted_cpus()), len(paths) // _CAPTURES_PER_PROCESS, _MAX_PROCESSES)
     if processes < 2:
         yield from map(function, paths)
         return
@@ -51,11 +52,6 @@ def map_locally(function: Callable[[Path], Result], paths: Sequence[Path]) -> It
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def _start_worker() -> None:

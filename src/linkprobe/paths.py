@@ -43,8 +43,3 @@ def local(path: str | os.PathLike[str]) -> str:
             "the files with another tool."
         )
     return text
-
-
-def as_text(path: str | os.PathLike[str]) -> str:
-    """With an escape for each byte that is not UTF-8, which JSON and Parquet cannot hold."""
-    return os.fspath(path).encode(errors="backslashreplace").decode()

@@ -9,8 +9,8 @@ import typer
 
 from linkprobe.commands.shared import report as reporting
 from linkprobe.commands.shared.outputs import Outputs
-from linkprobe.paths import as_text
 from linkprobe.schemas.errors import LinkprobeError, stop_reason_of
+from linkprobe.schemas.text import as_text
 
 if TYPE_CHECKING:
     from linkprobe.analyze.compare.result import Comparison

@@ -65,7 +65,7 @@ def test_a_cluster_that_loses_a_worker_midway_gives_the_same_json(cluster, cli, 
     save(tmp_path / "fleet", [*nodes, node("slow", "slow-all:0.9"), node("torn")])
     (tmp_path / "fleet" / "torn" / "links.parquet").write_bytes(b"")
     monkeypatch.setattr(workers, "_BATCH", 1)
-    monkeypatch.setattr(workers, "usable_cores", lambda: 1)
+    monkeypatch.setattr(workers, "permitted_cpus", lambda: {0})
 
     monkeypatch.setattr(workers, "NO_WORKER_SECONDS", 0.2)
     result = cli("fleet", "fleet", "--scheduler", cluster.address)

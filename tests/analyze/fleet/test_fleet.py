@@ -248,7 +248,7 @@ def test_the_local_cores_give_the_same_result(tmp_path, monkeypatch):
     save(tmp_path, [*healthy(8), node("slow", "slow-all:0.9"), replace(node("empty"), devices=())])
     alone = fleet_document(survey([tmp_path]))
     monkeypatch.setattr(workers, "_CAPTURES_PER_PROCESS", 1)
-    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "permitted_cpus", lambda: {0, 1})
     assert fleet_document(survey([tmp_path])) == alone
     assert (len(alone.nodes), len(alone.skipped)) == (9, 1)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from linkprobe.commands.shared.protected import Protected
 from linkprobe.paths import filled, local
 from linkprobe.schemas.errors import LinkprobeError
+from linkprobe.schemas.write import draft_of, replacing
 
 STANDARD_OUTPUT = "-"
 
@@ -102,7 +103,8 @@ class Outputs:
                 file = Path(os.path.realpath(path))
                 if file.parent in self._folders_to_make:
                     file.parent.mkdir(parents=True, exist_ok=True)
-                _replace(file, data)
+                with replacing(file) as stream:
+                    stream.write(data)
                 self._unwritten.remove(flag)
         except OSError as error:
             raise _unwritable(flag, path, error) from None
@@ -127,17 +129,13 @@ def _descriptor(path: str) -> int | None:
     return int(match[1] or 2) if match else None
 
 
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".linkprobe-{os.getpid()}.tmp")
-
-
 def _check_writable(flag: str, path: str) -> None:
     if Path(path).is_dir():
         raise LinkprobeError(f"{flag} needs a file name, and {path} is a folder. Name a file in it.")
     if is_stream(path):
         Path(path).stat()
     else:
-        draft = _draft_of(Path(os.path.realpath(path)))
+        draft = draft_of(Path(os.path.realpath(path)))
         draft.touch()
         draft.unlink()
 
@@ -153,15 +151,6 @@ def _send(path: str, data: bytes) -> None:
             stream.write(data)
     else:
         Path(path).write_bytes(data)
-
-
-def _replace(file: Path, data: bytes) -> None:
-    draft = _draft_of(file)
-    try:
-        draft.write_bytes(data)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _unwritable(flag: str, path: str, error: OSError) -> LinkprobeError:
