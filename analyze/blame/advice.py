@@ -157,6 +157,10 @@ _SLOWNESS_BY_PART = {
 }
 
 
+def advice_on_flakiness(medium: Medium, *, warm: bool = False) -> Advice:
+    return HOT_LINK if warm else FLAKY_LINK if medium in FABRIC else FLAKY_PCIE
+
+
 def advice_on_slowness(part: Part, medium: Medium, media: set[Medium]) -> Advice:
     """`medium` is that of the clearest symptom, and `media` those of all."""
     if part.kind is PartKind.GPU and not media & {*FABRIC, Medium.HOST, Medium.MEMORY}:

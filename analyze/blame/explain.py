@@ -20,6 +20,8 @@ _SAME_LOSS = 0.05
 
 def blame(machine: Machine, hits: Sequence[Hit]) -> list[Finding]:
     """One finding a fault. Failures are placed first, then suspicions, then notes."""
+    plain = [hit for hit in hits if not hit.given]
+    hits = [one for hit in hits for one in (hit.given(plain) if hit.given else [hit])]
     disturbances = [Finding(hit.part, [hit], []) for hit in hits if hit.excuses and hit.part]
     widespread = [hit for hit in hits if hit.spread is not None]
     hits = [hit for hit in hits if hit.spread is None and not hit.excuses and not _excuse(disturbances, hit)]

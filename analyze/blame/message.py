@@ -65,6 +65,7 @@ def word(machine: Machine, finding: Finding, *, remarks: Iterable[str] = (), rou
         gpus=part.blamed,
         pairs=pairs_in_order(pairs),
         cells=tuple(sorted(cells, key=repr)),
+        example=next((hit.cell for hit in (lead, *_timed_evidence(finding)) if hit.timed), None),
         causes=advice.causes,
         next=command,
         workaround=advice.workaround if finding.fails else None,
@@ -119,13 +120,19 @@ def _corroboration(finding: Finding) -> Iterator[str]:
         if hit.spread is not None or not (hit.timed or (hit.rule, hit.advice) in reported):
             reported.add((hit.rule, hit.advice))
             yield hit.detail
-    timed = [hit for hit in others if hit.timed and hit.rule is not lead.rule and hit.rule.corroborates]
-    timed.sort(key=lambda hit: hit.rule.rank)
+    timed = _timed_evidence(finding)
     if timed and not lead.timed:
         yield timed[0].detail
     elif comparisons := [hit.comparison for hit in timed if hit.cell == lead.cell and hit.comparison]:
         yield f"Its rate is {listed(list(dict.fromkeys(comparisons)))}."
     yield from (hit.detail for hit in collectives)
+
+
+def _timed_evidence(finding: Finding) -> list[Hit]:
+    """What other rules saw in the timings, the most telling first."""
+    others = (hit for hit in finding.shown if hit.rule is not finding.lead.rule and hit.over is None)
+    timed = (hit for hit in others if hit.timed and hit.rule.corroborates)
+    return sorted(timed, key=lambda hit: (hit.rule.rank, clearest(hit)))
 
 
 def _extent(lead: Hit, leading: list[Hit]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Flag, IntEnum, auto
 
@@ -104,6 +104,8 @@ class Hit:
     excuses: Callable[[Hit], bool] | None = None
     # Which of other rules' hits on named parts are this same fault.
     joins: Callable[[Hit], bool] | None = None
+    # For what may be only a sign of another fault: the hits that it comes to, given all the others.
+    given: Callable[[Sequence[Hit]], Iterable[Hit]] | None = None
 
     @property
     def fails(self) -> bool:

@@ -60,7 +60,7 @@ def _of_machine(before: Snapshot, after: Snapshot, *, optional: bool) -> Iterato
         if subject == MACHINE and key.optional is optional:
             old, new = (side.properties.get((subject, key)) for side in (before, after))
             if old != new and (may_be_unset or None not in (old, new)):
-                yield Difference(key.name, None, old, new, key.slows)
+                yield Difference(key.name, None, old, new, key.slows, is_setting=key.is_setting)
 
 
 def _of_parts(before: Snapshot, after: Snapshot, match: Match) -> Iterator[Difference]:

@@ -28,6 +28,7 @@ def collective_speeds(machine: Machine, curves: Iterable[Curve]) -> dict[Measure
             LinkClass.UNKNOWN,
             f"{curve.collective} on {group_name(curve.gpus)}",
             estimate.tool,
+            collective=curve.collective,
             gpus=curve.gpus,
         ): speed_of(estimate)
         for curve in curves

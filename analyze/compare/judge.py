@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from linkprobe.analyze.blame.rule import Rule
+from linkprobe.analyze.compare.machines import by_machine, uuids_of
 from linkprobe.analyze.compare.many_hosts import (
     NODE_MISSING,
     Hosts,
@@ -14,12 +14,11 @@ from linkprobe.analyze.compare.many_hosts import (
     judge_unpaired_hosts,
     typical,
 )
-from linkprobe.analyze.compare.matching import MachineNames, uuids_of
 from linkprobe.analyze.compare.one_host import judge_one_host
 from linkprobe.analyze.compare.regressions import REGRESSION
-from linkprobe.analyze.compare.result import Comparison, Side, Skipped
+from linkprobe.analyze.compare.result import Comparison, Side, Skipped, doubts_about_skipped
 from linkprobe.analyze.compare.side_by_side import side_by_side
-from linkprobe.analyze.compare.snapshot import Snapshot, start_time
+from linkprobe.analyze.compare.snapshot import Snapshot, oldest_first
 from linkprobe.analyze.model.alert import verdict_of, worst_first
 from linkprobe.analyze.model.coverage import CONFIDENTIAL, gaps_in
 from linkprobe.analyze.policy.file import Policy
@@ -51,7 +50,7 @@ def compare_sides(before: Captures, after: Captures, policy: Policy | None = Non
     skipped = (*before.skipped, *after.skipped)
     doubts = [
         *judgement.doubts,
-        *([f"{counted(len(skipped), 'capture')} could not be read."] if skipped else []),
+        *doubts_about_skipped(skipped),
         *gaps_in(judgement.coverage),
     ]
     return Comparison(
@@ -88,23 +87,22 @@ def _by_host(*sides: Sequence[Snapshot]) -> Iterator[Hosts]:
     """Captures with no host name count as one host where the same cards have the same addresses."""
     unnamed: dict[object, str] = {}
 
-    def name_of(snapshot: Snapshot) -> str:
+    def identify(entry: tuple[int, Snapshot]) -> tuple[str, frozenset[str]]:
+        snapshot = entry[1]
         cards = tuple((device.model, device.bus_address) for device in snapshot.devices)
-        return snapshot.run.host or unnamed.setdefault(cards, f"unnamed machine {len(unnamed) + 1}")
+        name = snapshot.run.host or unnamed.setdefault(cards, f"unnamed machine {len(unnamed) + 1}")
+        return name, uuids_of(snapshot.devices)
 
-    ordered = [sorted(side, key=lambda snapshot: start_time(snapshot.run.started_at)) for side in sides]
-    names = MachineNames()
-    labelled = [
-        [(name_of(s), names.of(name_of(s), uuids_of(s.devices)), s) for s in side] for side in ordered
-    ]
-    # A name that has other GPUs after than before is still that host. One with two sets on one side is not.
-    counts = (Counter(name for name, _ in {entry[:2] for entry in side}) for side in labelled)
-    shared_names = {name for count in counts for name in count if count[name] > 1}
-    for side in labelled:
-        hosts: dict[str, list[Snapshot]] = defaultdict(list)
-        for name, machine, snapshot in side:
-            hosts[machine if name in shared_names else name].append(snapshot)
-        yield hosts
+    def was_refitted(own: Sequence[tuple[int, tuple[int, Snapshot]]]) -> bool:
+        """It may have other GPUs after than before, but not two sets on one side."""
+        sets = {(side, place) for place, (side, _) in own}
+        return len(sets) == len({side for side, _ in sets})
+
+    entries = ((side, one) for side, own in enumerate(sides) for one in oldest_first(own))
+    machines = by_machine(entries, identify, was_refitted)
+    for side in range(len(sides)):
+        hosts = {name: [one for its, one in own if its == side] for name, own in machines.items()}
+        yield {name: own for name, own in hosts.items() if own}
 
 
 def _describe(side: Captures, hosts: Hosts) -> Side:

@@ -276,7 +276,7 @@ def _host_results(
     faults = [alert for alert in alerts if alert.fails]
     # The last one stands: a host's own alert before a shared one, and a critical one before either.
     faults.sort(key=lambda alert: (alert.severity is Severity.CRITICAL, -len(alert.hosts)))
-    worst = {host: alert.summary.removeprefix(f"{host}: ") for alert in faults for host in alert.hosts}
+    worst = {host: alert.summary_under(host) for alert in faults for host in alert.hosts}
     hosts = [HostResult(host, HostStatus.MISSING) for host in missing]
     hosts += [HostResult(host, HostStatus.NEW) for host in new]
     for host, result in results.items():

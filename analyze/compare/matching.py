@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import permutations
 from operator import attrgetter
@@ -11,7 +11,7 @@ from operator import attrgetter
 from linkprobe.analyze.compare.result import Matching
 from linkprobe.analyze.compare.snapshot import Snapshot
 from linkprobe.analyze.model.parts import Pair
-from linkprobe.schemas.tables import Device, Link
+from linkprobe.schemas.tables import Link
 from linkprobe.schemas.vocabulary import LinkClass, endpoint_order
 
 # Two machines whose classes differ in more of their pairs than this are built differently, not damaged.
@@ -30,27 +30,6 @@ class Match:
     cards: Mapping[str, str] = field(default_factory=dict)
     # For the topology, which belongs to the slot. They differ only where cards have changed places.
     slots: Mapping[str, str] = field(default_factory=dict)
-
-
-class MachineNames:
-    """Tells apart machines that have one name, such as `localhost`, and no GPU in common."""
-
-    def __init__(self) -> None:
-        self._machines: dict[str, list[set[str]]] = defaultdict(list)
-
-    def of(self, name: str, uuids: Set[str]) -> str:
-        """The name itself for the first such machine, and then "localhost #2"."""
-        known = self._machines[name]
-        same = (place for place, seen in enumerate(known) if not (seen and uuids) or seen & uuids)
-        place = next(same, len(known))
-        if place == len(known):
-            known.append(set())
-        known[place] |= uuids
-        return f"{name} #{place + 1}" if place else name
-
-
-def uuids_of(devices: Iterable[Device]) -> frozenset[str]:
-    return frozenset(device.uuid for device in devices if device.uuid)
 
 
 def match_machines(before: Snapshot, after: Snapshot) -> Match:

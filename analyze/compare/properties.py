@@ -25,6 +25,7 @@ class Property(NamedTuple):
     identifies: bool = False
     # It is absent when it is not set, where any other is absent because it is not known.
     optional: bool = False
+    is_setting: bool = False
 
 
 MODEL = Property("model")
@@ -80,9 +81,10 @@ _VARIABLES: dict[str, frozenset[Medium]] = {Fact.ENVIRONMENT: ANY_PATH, Fact.NCC
 
 def properties_of(capture: Capture) -> dict[tuple[str, Property], str]:
     values = {(MACHINE, key): read(capture) for key, read in _OF_MACHINE.items()}
-    for prefix, entries in (("setting", capture.run.settings), ("label", capture.run.labels)):
-        for name, value in entries.items():
-            values[MACHINE, Property(f"{prefix} {name}", frozenset(), optional=True)] = value
+    for name, value in capture.run.settings.items():
+        values[MACHINE, Property(f"setting {name}", frozenset(), optional=True, is_setting=True)] = value
+    for name, value in capture.run.labels.items():
+        values[MACHINE, Property(f"label {name}", frozenset(), optional=True)] = value
     values |= {(gpu.id, key): read(gpu) for gpu in capture.devices for key, read in _OF_GPU.items()}
     for port in capture.ports:
         rate = f" at {port.gbit_per_s:g} Gb/s" if port.state == ACTIVE and port.gbit_per_s else ""

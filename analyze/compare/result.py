@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Literal
@@ -14,6 +15,7 @@ from linkprobe.analyze.model.method import Measure
 from linkprobe.analyze.model.parts import Medium, Pair, pairs_in_order
 from linkprobe.analyze.stats.shortfall import Change, Ratio
 from linkprobe.schemas.tables import Cell
+from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import Origin, Word
 
 # The name of the line that holds what one GPU sends in all.
@@ -67,6 +69,8 @@ class Difference:
     gpus: tuple[str, ...] = field(default=(), compare=False)
     # Two machines have different GPU models, so their speeds are meant to differ.
     by_design: bool = field(default=False, compare=False)
+    # It is an option that the capture was given, and nothing of the machine's.
+    is_setting: bool = field(default=False, compare=False)
 
     @property
     def change(self) -> tuple[str, str | None, str | None]:
@@ -94,6 +98,10 @@ class Skipped:
 
     capture: str
     reason: str
+
+
+def doubts_about_skipped(skipped: Sequence[Skipped]) -> list[str]:
+    return [f"{counted(len(skipped), 'capture')} could not be read."] if skipped else []
 
 
 @dataclass(frozen=True, kw_only=True)

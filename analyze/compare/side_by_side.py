@@ -228,9 +228,9 @@ def _small_copy(measure: Measure, _: Snapshot) -> bool:
 
 def _collective(collective: Collective, measure: Measure, snapshot: Snapshot) -> bool:
     """On the largest group that ran it."""
-    if not (measure.gpus and measure.label.startswith(collective) and shows_rate(measure.test)):
+    if not (measure.collective is collective and shows_rate(measure.test)):
         return False
-    groups = (other.gpus for other in snapshot.collectives if other.label.startswith(collective))
+    groups = (other.gpus for other in snapshot.collectives if other.collective is collective)
     return len(measure.gpus) == max(map(len, groups))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import lru_cache
@@ -130,6 +130,10 @@ def _place(link: Link) -> tuple[Kind, LinkClass, str, bool]:
 def start_time(started_at: datetime | None) -> datetime:
     """A sort key that puts a capture of unknown age before all others."""
     return started_at or datetime.min.replace(tzinfo=timezone.utc)
+
+
+def oldest_first(snapshots: Iterable[Snapshot]) -> list[Snapshot]:
+    return sorted(snapshots, key=lambda snapshot: start_time(snapshot.run.started_at))
 
 
 def shared(value: Value) -> Value:

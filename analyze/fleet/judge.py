@@ -12,10 +12,10 @@ from itertools import chain
 from linkprobe.analyze.compare.judge import silence_remarks
 from linkprobe.analyze.compare.many_hosts import NODE_MISSING, missing_alert
 from linkprobe.analyze.compare.regressions import REGRESSION
-from linkprobe.analyze.compare.result import Skipped
+from linkprobe.analyze.compare.result import Skipped, doubts_about_skipped
 from linkprobe.analyze.fleet.contrasts import check_key, find_contrasts, split_by, value_of
 from linkprobe.analyze.fleet.groups import Shape, assign_groups
-from linkprobe.analyze.fleet.latest import NODE_STALE, by_machine, current_profiles
+from linkprobe.analyze.fleet.latest import NODE_STALE, current_profiles, newest_first
 from linkprobe.analyze.fleet.outliers import (
     NODE_OUTLIER,
     Norm,
@@ -49,7 +49,7 @@ def judge_fleet(
     policy = policy or Policy()
     if by is not None:
         check_key(by, [profile.node for profile in profiles])
-    machines = by_machine(profiles)
+    machines = newest_first(profiles)
     current = current_profiles(machines, datetime.now(timezone.utc), max_age)
     judged = _judge_groups(current, _for_contrasts(machines, current, by), by, policy)
     nodes = sorted((node for group in judged for node in group.nodes), key=_worst_node_first)
@@ -131,8 +131,7 @@ def _worst_node_first(node: Node) -> tuple[object, ...]:
 
 
 def _doubts(nodes: Sequence[Node], skipped: Sequence[Skipped]) -> Iterator[str]:
-    if skipped:
-        yield f"{counted(len(skipped), 'capture')} could not be read."
+    yield from doubts_about_skipped(skipped)
     if unsettled := [node.name for node in nodes if node.verdict is Verdict.INCONCLUSIVE]:
         yield f"Inconclusive on {counted(len(unsettled), 'node')}: {listed(unsettled)}."
     if not nodes:

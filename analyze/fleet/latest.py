@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from operator import attrgetter
 from statistics import median_high
 
 from linkprobe.analyze.blame.advice import Advice
 from linkprobe.analyze.blame.rule import Rule, Stage
-from linkprobe.analyze.compare.matching import MachineNames
+from linkprobe.analyze.compare.machines import by_machine
 from linkprobe.analyze.compare.snapshot import start_time
 from linkprobe.analyze.fleet.profile import Profile
 from linkprobe.analyze.model.alert import Alert, Severity, Verdict
@@ -38,13 +39,15 @@ _BEHIND_MOST = timedelta(days=7)
 _CLOCK_ERROR = timedelta(days=1)
 
 
-def by_machine(profiles: Iterable[Profile]) -> list[list[Profile]]:
+def newest_first(profiles: Iterable[Profile]) -> list[list[Profile]]:
     """Each machine's captures, the newest first, under a name of its own."""
-    names, machines = MachineNames(), defaultdict(list)
-    for profile in sorted(profiles, key=_time):
-        name = names.of(profile.node.name, profile.uuids)
-        machines[name, profile.node.origin].append(replace(profile, node=replace(profile.node, name=name)))
-    return [own[::-1] for own in machines.values()]
+    machines = defaultdict(list)
+    for name, own in by_machine(sorted(profiles, key=_time), attrgetter("node.name", "uuids")).items():
+        for profile in reversed(own):
+            machines[name, profile.node.origin].append(
+                replace(profile, node=replace(profile.node, name=name))
+            )
+    return list(machines.values())
 
 
 def current_profiles(

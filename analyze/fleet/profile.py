@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from linkprobe.analyze.compare.collectives import collective_speeds
-from linkprobe.analyze.compare.matching import uuids_of
+from linkprobe.analyze.compare.machines import uuids_of
 from linkprobe.analyze.compare.snapshot import series_of, shared
 from linkprobe.analyze.compare.unpaired import Replicate, replicate_of
 from linkprobe.analyze.fleet.gpus import gpu_lines
@@ -90,7 +90,7 @@ def profile_of(capture: Capture, policy: Policy, with_gpus: bool = False) -> Pro
         group=0,
         verdict=analysis.verdict,
         summary=next(iter(analysis.remarks), None) if in_doubt else None,
-        alerts=tuple(replace(alert, cells=(), like_cells=()) for alert in analysis.alerts),
+        alerts=tuple(replace(alert, cells=(), like_cells=(), example=None) for alert in analysis.alerts),
         origin=run.origin,
         complete=run.complete,
         started_at=run.started_at,

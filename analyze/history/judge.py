@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from linkprobe.analyze.compare.judge import silence_remarks
-from linkprobe.analyze.compare.matching import MachineNames, uuids_of
+from linkprobe.analyze.compare.machines import by_machine, uuids_of
 from linkprobe.analyze.compare.regressions import REGRESSION
-from linkprobe.analyze.compare.result import Difference, Skipped
-from linkprobe.analyze.compare.snapshot import Snapshot, start_time
+from linkprobe.analyze.compare.result import Difference, Skipped, doubts_about_skipped
+from linkprobe.analyze.compare.snapshot import Snapshot, oldest_first
 from linkprobe.analyze.fleet.judge import missing_hosts
 from linkprobe.analyze.history.one_host import Timeline
 from linkprobe.analyze.history.result import DatedAlert, History, HostHistory
 from linkprobe.analyze.model.alert import SEVERITY_RANK, verdict_of
 from linkprobe.analyze.model.coverage import RATE_AREAS, Area, Coverage, Yardstick, gaps_in, summed
 from linkprobe.analyze.model.parts import PartKind, unit_of
-from linkprobe.analyze.model.wording import listed, quoted
+from linkprobe.analyze.model.wording import gpus_text, listed, quoted
 from linkprobe.analyze.policy.file import Policy
 from linkprobe.analyze.stats.steps import FEWEST_TIMES
 from linkprobe.schemas.errors import LinkprobeError
@@ -52,7 +51,7 @@ def judge_history(
     alerts = policy.applied_to(_joined(found))
     alerts.sort(key=lambda one: (SEVERITY_RANK[one.severity], -one.since.timestamp()))
     coverage = summed(covered)
-    doubts = [f"{counted(len(skipped), 'capture')} could not be read."] * bool(skipped)
+    doubts = doubts_about_skipped(skipped)
     doubts += ["No capture has both a date and timings."] * (not machines)
     if suspects := list(dict.fromkeys(name for alert in alerts if alert.suspected for name in alert.hosts)):
         doubts.append(f"Only the latest capture is bad on {listed(suspects)}. Another would tell.")
@@ -82,20 +81,18 @@ def _of_host(snapshots: Sequence[Snapshot], host: str) -> list[Snapshot]:
 
 
 def _by_machine(snapshots: Sequence[Snapshot]) -> dict[str, list[Snapshot]]:
-    """A name whose GPUs were all replaced is still one machine. One whose GPUs come and go is several."""
-    by_name, names = defaultdict(list), MachineNames()
     mixed = len({one.run.origin for one in snapshots}) > 1
-    for one in sorted(snapshots, key=lambda one: start_time(one.run.started_at)):
-        name = one.run.host or f"{_UNNAMED}, {one.description.partition(',')[0]}"
-        name += f" ({one.run.origin})" * mixed
-        by_name[name].append((names.of(name, uuids_of(one.devices)), one))
-    machines = defaultdict(list)
-    for name, own in by_name.items():
-        switches = sum(old != new for (old, _), (new, _) in pairwise(own))
-        several = switches >= len({machine for machine, _ in own})
-        for machine, one in own:
-            machines[machine if several else name].append(one)
-    return dict(sorted(machines.items()))
+
+    def identify(one: Snapshot) -> tuple[str, frozenset[str]]:
+        name = one.run.host or f"{_UNNAMED}, {gpus_text(one.devices, one.run.origin)}"
+        return name + f" ({one.run.origin})" * mixed, uuids_of(one.devices)
+
+    def was_refitted(own: Sequence[tuple[int, Snapshot]]) -> bool:
+        """Its old GPUs never come back."""
+        places = [place for place, _ in own]
+        return places == sorted(places)
+
+    return dict(sorted(by_machine(oldest_first(snapshots), identify, was_refitted).items()))
 
 
 def _host_history(name: str, snapshots: Sequence[Snapshot], timeline: Timeline) -> HostHistory:

@@ -101,7 +101,7 @@ class Timeline:
         old = self._snapshots[max((p for p in before if p < turn.start - slack), default=before[0])]
         new = self._snapshots[min((p for p in after if p >= turn.end + slack), default=after[-1])]
         found = find_differences(old, new, match_machines(old, new))
-        return tuple(difference for difference in found if not difference.what.startswith("setting "))
+        return tuple(difference for difference in found if not difference.is_setting)
 
     def _movers(self, turn: Turn, row: Row) -> Iterator[tuple[Measure, tuple[Pair, ...], Ratio]]:
         """The whole class, or else the links that went each way by themselves, with their median's ratio."""

@@ -45,6 +45,8 @@ class Alert:
     cells: tuple[Cell, ...] = ()
     # Main measurements that it does not list, and that are just like one that it lists at another size.
     like_cells: tuple[Cell, ...] = ()
+    # The timing that the message quotes.
+    example: Cell | None = None
     # At most three, the likeliest first.
     causes: tuple[str, ...] = ()
     # The first command to run.
@@ -62,9 +64,17 @@ class Alert:
     def fails(self) -> bool:
         return self.severity is not Severity.NOTE
 
+    def with_like_cells(self) -> Alert:
+        """As a matrix marks it, which shows only the main measurements."""
+        return replace(self, cells=self.cells + self.like_cells)
+
     def about(self: AnyAlert, host: str) -> AnyAlert:
         """As it is listed among the alerts of many hosts."""
         return replace(self, summary=f"{host}: {self.summary}", hosts=(host,))
+
+    def summary_under(self, host: str) -> str:
+        """Where the host is named already."""
+        return self.summary.removeprefix(f"{host}: ")
 
 
 # The worst first.

@@ -306,7 +306,7 @@ def _presumed_link_count(platform: Platform, gpu_count: int, fastest_peer_gb_per
     if platform.wired_gpus == platform.gpus:  # its largest board has no switch
         return wired
     outruns_wires = fastest_peer_gb_per_s > wired * (platform.link_gb_per_s or 0)
-    return links if gpu_count > platform.wired_gpus or outruns_wires else wired
+    return links if platform.needs_switch(gpu_count) or outruns_wires else wired
 
 
 def _positive(rate: float | None) -> float | None:

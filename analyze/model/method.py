@@ -12,6 +12,7 @@ from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.units import MIB
 from linkprobe.schemas.vocabulary import (
+    Collective,
     Engine,
     Initiator,
     LinkClass,
@@ -187,7 +188,8 @@ class Measure:
     tool: str | None = None
     # Whether its pairs lack peer access, so that even their native copies cross two host links.
     through_host: bool = False
-    # For a collective, its ranks. Its label then names it.
+    # For a collective, which it is and its ranks.
+    collective: Collective | None = None
     gpus: tuple[str, ...] = ()
 
     @property

@@ -53,6 +53,9 @@ class Platform(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     host: Published | None = None
     collectives: tuple[PublishedCollectives, ...] = ()
 
+    def needs_switch(self, gpus: int) -> bool:
+        return self.all_to_all and gpus > self.wired_gpus
+
     @property
     def wired_gpus(self) -> int:
         """The GPUs that fill its board without a switch; 0 if it has no such board."""

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import permutations
 
 from linkprobe.analyze.model.coverage import Yardstick
 from linkprobe.analyze.model.layout import clusters
-from linkprobe.analyze.model.library import library_of, uses_sharp
+from linkprobe.analyze.model.library import is_switched, library_of, ranks_connection
 from linkprobe.analyze.model.machine import Connection
 from linkprobe.analyze.model.method import is_large
 from linkprobe.analyze.model.parts import Medium, Pair
-from linkprobe.analyze.model.platforms import Platform, platform_of
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.result import JudgedCurve, Level
 from linkprobe.analyze.stats.collectives import Curve
-from linkprobe.schemas.units import GIB, pcie_gb_per_s
-from linkprobe.schemas.vocabulary import Collective, LinkClass, LinkType
+from linkprobe.schemas.units import GIB
+from linkprobe.schemas.vocabulary import Collective
 
 # Published rings reach 0.8 to 1.0 of the rate of copies over the same links.
 _RING_SHARE = 0.8
-_FULL_WIDTH = 16
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def detours(evidence: Evidence) -> dict[Pair, str]:
         pair: way
         for pair, ways in library_of(evidence).transports.items()
         for way in ways
-        if not way.startswith("P2P") and _connection(evidence, pair, 0).medium is Medium.DIRECT
+        if not way.startswith("P2P") and ranks_connection(evidence, pair, 0).medium is Medium.DIRECT
     }
 
 
@@ -63,7 +61,7 @@ def _judged(evidence: Evidence, curve: Curve) -> JudgedCurve:
     used, meshed = direct if on_fabric else legs, len(direct) == len(legs)
     # How many of a GPU's pairs carry it at once. A ring runs both ways round, and a full mesh has many.
     width = 1
-    if on_fabric and not _is_switched(direct[0].connection, ranks):
+    if on_fabric and not is_switched(direct[0].connection, ranks):
         width = ranks - 1 if meshed else 2
     healthy = [leg.healthy_gb_per_s or 0 for leg in used]
     if level := _published(evidence, curve, legs, width) if meshed else None:
@@ -100,7 +98,7 @@ def _published(evidence: Evidence, curve: Curve, legs: list[_Leg], width: int) -
 
 def _leg(evidence: Evidence, pair: Pair, carried_gb_per_s: float) -> _Leg:
     """The library copies by kernel, so the faster of a pair's two engines speaks for it."""
-    connection = _connection(evidence, pair, carried_gb_per_s)
+    connection = ranks_connection(evidence, pair, carried_gb_per_s)
     copies = (evidence.main.get(pair), evidence.kernel_copy(pair)) if pair in evidence.figures_of else ()
     figures = [figure for figure in copies if figure and figure.is_lone_copy and is_large(figure.cell)]
     rated = None
@@ -110,40 +108,6 @@ def _leg(evidence: Evidence, pair: Pair, carried_gb_per_s: float) -> _Leg:
         return _Leg(connection, rated or None, None)
     figure = max(figures, key=lambda figure: figure.rate)
     return _Leg(connection, max(evidence.siblings_of[figure].level or figure.rate, rated or 0), figure.rate)
-
-
-def _connection(evidence: Evidence, pair: Pair, carried_gb_per_s: float) -> Connection:
-    """An import may have no topology. Two cards are then bridged if NCCL says so, or they outrun PCIe."""
-    link, platform = evidence.links[pair], platform_of(evidence.devices[pair[0]])
-    if link.link_count or link.link_class not in (LinkClass.UNKNOWN, LinkClass.DIRECT_LINK):
-        return evidence.connections.get(pair) or evidence.presumed(link, carried_gb_per_s)
-    if platform and platform.links and uses_sharp(evidence):  # SHARP runs in a switch
-        link = replace(link, link_class=LinkClass.DIRECT_LINK, link_count=platform.links, switched=True)
-    elif platform and platform.bridge_links and len(evidence.devices) == 2:
-        outruns_pcie = carried_gb_per_s > (pcie_gb_per_s(platform.pcie_generation, _FULL_WIDTH) or 0)
-        if outruns_pcie or link.link_type in (LinkType.NVLINK, LinkType.XGMI):
-            count = _bridged_links(platform, carried_gb_per_s)
-            link = replace(link, link_class=LinkClass.DIRECT_LINK, link_count=count)
-    return evidence.presumed(link, max(carried_gb_per_s, _copied_gb_per_s(evidence, pair)))
-
-
-def _copied_gb_per_s(evidence: Evidence, pair: Pair) -> float:
-    return evidence.main[pair].rate if pair in evidence.main else 0
-
-
-def _bridged_links(platform: Platform, carried_gb_per_s: float) -> int | None:
-    one_bridge = (platform.bridge_links or 0) * (platform.link_gb_per_s or 0)
-    return platform.links if carried_gb_per_s > one_bridge else platform.bridge_links
-
-
-def _is_switched(connection: Connection, ranks: int) -> bool:
-    """Where the driver does not say: whether the GPU has too few links to give each peer as many."""
-    platform, nominal = connection.platform, connection.nominal_gb_per_s
-    if connection.link.switched is not None:
-        return connection.link.switched
-    if not (platform and platform.links and platform.link_gb_per_s and nominal):
-        return True
-    return round(nominal / platform.link_gb_per_s) * (ranks - 1) > platform.links
 
 
 def _make_a_ring(gpus: Sequence[str], linked: Collection[Pair]) -> bool:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median
 
 from linkprobe.analyze.model.machine import links_by_pair
 from linkprobe.analyze.model.method import Kind, kind_of
 from linkprobe.analyze.model.parts import Pair, PartKind
 from linkprobe.analyze.node.result import Analysis
 from linkprobe.analyze.node.rules.link_degraded import RULE
+from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.vocabulary import LinkClass
 
 
@@ -45,3 +48,12 @@ def healthy_pairs(analysis: Analysis) -> Mapping[Pair, Sequence[Pair]]:
         elif wider and (len(whole) == 1 or kind is PartKind.LINK):
             healthy[pair] = whole[min(wider)]
     return healthy
+
+
+def healthy_rate(analysis: Analysis, cell: Cell, pairs: Sequence[Pair]) -> float | None:
+    """What those pairs are themselves shown against in the cell's test; a lone one has only its own rates."""
+    cells = [replace(cell, src=src, dst=dst) for src, dst in pairs]
+    levels = [analysis.expectations[one].siblings_gb_per_s for one in cells if one in analysis.expectations]
+    rates = [analysis.estimates[one].gb_per_s for one in cells if one in analysis.estimates]
+    known = list(filter(None, levels)) or list(filter(None, rates))
+    return median(known) if known else None

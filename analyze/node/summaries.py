@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import exp, hypot
+from math import exp
 from statistics import median
 from string import ascii_lowercase
 
@@ -24,7 +24,8 @@ from linkprobe.analyze.model.wording import are_alike, link_label
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.result import Analysis, Asymmetry, ClassSummary, Expectation, Fit
 from linkprobe.analyze.node.siblings import Figure
-from linkprobe.analyze.stats.interval import t_quantile
+from linkprobe.analyze.stats.estimate import Estimate, speed_of
+from linkprobe.analyze.stats.interval import quotient
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.vocabulary import Engine, LinkClass, Load, Operation, Route
 
@@ -84,13 +85,9 @@ def nominal_gb_per_s(figure: Figure) -> float | None:
 def measure_asymmetry(evidence: Evidence) -> tuple[Asymmetry, ...]:
     results = []
     for forward, backward in evidence.opposites:
-        ratio, one, other = forward.rate / backward.rate, forward.estimate, backward.estimate
-        low = high = None
-        if one.log_error is not None and other.log_error is not None:
-            error = hypot(one.log_error, other.log_error)
-            # The fewer rounds give the degrees of freedom, which errs on the wide side.
-            reach = exp(t_quantile(min(one.rounds, other.rounds) - 1) * error)
-            low, high = ratio / reach, ratio * reach
+        ratio = forward.rate / backward.rate
+        reach = quotient(speed_of(forward.estimate), speed_of(backward.estimate)).reach
+        low, high = (None, None) if reach is None else (ratio / exp(reach), ratio * exp(reach))
         tolerance = evidence.siblings_of[forward].tolerance
         margin = tolerance.fail or tolerance.note
         results.append(Asymmetry(forward.cell, backward.cell, ratio, low, high, margin))
@@ -137,6 +134,14 @@ class LinkGroup:
     pairs: tuple[Pair, ...]
     # Where pairs of GPUs are of several groups, the letter that marks this one's in the matrix.
     key: str = ""
+
+    def estimates_in(self, matrix: Matrix) -> list[Estimate]:
+        return [matrix[pair] for pair in self.pairs if pair in matrix]
+
+
+def median_rate(estimates: Iterable[Estimate]) -> float | None:
+    rates = [estimate.gb_per_s for estimate in estimates if estimate.gb_per_s is not None]
+    return median(rates) if rates else None
 
 
 def link_groups(analysis: Analysis, matrices: Mapping[Test, Matrix]) -> list[LinkGroup]:

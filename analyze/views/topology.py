@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from linkprobe.analyze.model.layout import peer_links
 from linkprobe.analyze.model.machine import Machine
+from linkprobe.analyze.model.wording import pcie_text
 from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.ports import ACTIVE, in_port_order
 from linkprobe.schemas.tables import Device, Link, Port
@@ -83,19 +84,15 @@ def topology_matrices(capture: Capture) -> list[FactTable]:
     return matrices
 
 
-def _pcie(generation: int | None, width: int | None) -> str | None:
-    return " ".join([f"gen{generation}"] * bool(generation) + [f"x{width}"] * bool(width)) or None
-
-
 def _host_link(device: Device, link: Link | None) -> str | None:
     if link and link.link_type not in (None, LinkType.PCIE):
         return _link_type(link)
-    allowed = _pcie(device.slot_max_generation, device.slot_max_width)
-    own = _pcie(
+    allowed = pcie_text(device.slot_max_generation, device.slot_max_width)
+    own = pcie_text(
         device.pcie_max_generation or device.slot_max_generation,
         device.pcie_max_width or device.slot_max_width,
     )
-    return allowed and f"pcie {allowed}" + (f" (card {own})" if own != allowed else "")
+    return f"pcie {allowed}" + f" (card {own})" * (own != allowed) if allowed else None
 
 
 def device_table(capture: Capture) -> FactTable:
@@ -128,9 +125,9 @@ def _port_state(port: Port) -> str | None:
 
 
 def _port_link(port: Port) -> str | None:
-    trained = _pcie(port.pcie_generation, port.pcie_width)
-    allowed = _pcie(port.pcie_max_generation, port.pcie_max_width)
-    return trained and trained + (f" (of {allowed})" if allowed not in (None, trained) else "")
+    trained = pcie_text(port.pcie_generation, port.pcie_width)
+    allowed = pcie_text(port.pcie_max_generation, port.pcie_max_width)
+    return trained + f" (of {allowed})" * (allowed not in ("", trained)) if trained else None
 
 
 def port_table(capture: Capture) -> FactTable:

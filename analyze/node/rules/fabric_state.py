@@ -13,7 +13,7 @@ from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import Query, is_partition
 from linkprobe.analyze.model.machine import Connection
 from linkprobe.analyze.model.parts import Medium, Part, PartKind, in_order
-from linkprobe.analyze.model.platforms import Platform, platform_of
+from linkprobe.analyze.model.platforms import platform_of
 from linkprobe.analyze.model.wording import direction, listed, quoted, rate_text
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.guesses import off_the_switch
@@ -149,7 +149,8 @@ def _placed(rule: Rule, evidence: Evidence, losses: list[_Loss]) -> Iterator[Hit
     mapped = any(link.link_count for link in links.values())
     wired = not any(link.switched for link in links.values())
     if evidence.imported:
-        wired &= not _must_have_a_switch(platform_of(evidence.devices[losses[0].gpu]), len(evidence.gpus))
+        platform = platform_of(evidence.devices[losses[0].gpu])
+        wired &= not (platform and platform.needs_switch(len(evidence.gpus)))
     missing = {loss.gpu: loss.wanted - loss.up for loss in losses}
 
     # The links that led to a lost GPU are a symptom of that.
@@ -178,10 +179,6 @@ def _placed(rule: Rule, evidence: Evidence, losses: list[_Loss]) -> Iterator[Hit
             yield _links_down(rule, evidence, loss, Part(PartKind.LINK, in_order((loss.gpu, ends[0]))))
         else:
             yield _links_down(rule, evidence, loss, Part(PartKind.FABRIC_PORT, (loss.gpu,)))
-
-
-def _must_have_a_switch(platform: Platform | None, gpu_count: int) -> bool:
-    return bool(platform and platform.all_to_all and gpu_count > platform.wired_gpus)
 
 
 def _among_several(rule: Rule, losses: list[_Loss]) -> Hit:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from linkprobe.analyze.blame.advice import FLAKY_LINK, FLAKY_PCIE, HOT_LINK
+from linkprobe.analyze.blame.advice import HOT_LINK, advice_on_flakiness
 from linkprobe.analyze.blame.rule import Hit, Rule
 from linkprobe.analyze.model.alert import Severity
-from linkprobe.analyze.model.parts import FABRIC, Medium, Part, PartKind, gpus_in, in_order, unit_of
+from linkprobe.analyze.model.parts import FABRIC, Medium, Pair, Part, PartKind, gpus_in, in_order, unit_of
 from linkprobe.analyze.model.soak import Flags, Soak
 from linkprobe.analyze.model.wording import COUNTER_NAMES, direction, listed, rate_text, sized_method_name
 from linkprobe.analyze.node.evidence import Evidence
@@ -21,10 +22,10 @@ from linkprobe.analyze.stats.shortfall import Shortfall
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.vocabulary import Fact, Load, is_gpu
 
-# A round that is bad on more than this share of the links was bad for the whole machine.
-MOST_LINKS = 0.5
+# A busy host, or one interrupted iteration, costs up to half. A round is plainly bad from well below that.
+BAD_SHARE = 1 / 3
 # With fewer links than this, one bad GPU is most of them.
-FEWEST_LINKS_TO_TELL = 4
+_FEWEST_LINKS_TO_TELL = 4
 # So many bad rounds in a row are a fault in a soak of any length.
 _LASTING_ROUNDS = 5
 
@@ -47,8 +48,8 @@ class _Test(NamedTuple):
 
 
 # The deeper loss first. Other work on the host can slow a copy that crosses it, and not one that does not.
-_DIRECT = (_Test(1 / 3, 1, 0.002), _Test(0.85, 3, 0.02))
-_THROUGH_PCIE = (_Test(1 / 3, 2, 0.01), _Test(0.7, 3, 0.04))
+_DIRECT = (_Test(BAD_SHARE, 1, 0.002), _Test(0.85, 3, 0.02))
+_THROUGH_PCIE = (_Test(BAD_SHARE, 2, 0.01), _Test(0.7, 3, 0.04))
 # Links that are loaded together share engines and uplinks, and not always alike.
 _LOADED = (_Test(0.5, 3, 0.04),)
 
@@ -61,7 +62,7 @@ def check_soak(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
     }
     slow = {cell: own < _tests(evidence, cell)[-1].share for cell, own in shares.items()}
     # A job on a GPU that was left out may share an uplink with those that were not.
-    crowded = _bad_for_most(evidence, slow, soak.rounds) | soak.beside_job(evidence.devices)
+    crowded = _put_down_to_the_host(evidence, slow, soak.rounds) | soak.beside_job(evidence.devices)
     hits = (_slow_hit(rule, evidence, soak, cell, own, crowded) for cell, own in shares.items())
     yield from _on_hot_gpus(list(filter(None, hits)))
     yield from _lost_links(rule, evidence, soak)
@@ -92,15 +93,25 @@ def _disturbers(evidence: Evidence, cell: Cell) -> Iterable[str]:
     return (cell.src, cell.dst) if apart else (gpu.id for gpu in evidence.gpus)
 
 
-def _bad_for_most(evidence: Evidence, slow: dict[Cell, Flags], rounds: int) -> Flags:
+def _put_down_to_the_host(evidence: Evidence, slow: dict[Cell, Flags], rounds: int) -> Flags:
     """The rounds in which the host may be to blame: most host links were slow, or too few can tell."""
-    links: dict[object, Flags] = {}
-    for cell, flags in slow.items():
-        if cell.load is Load.ALONE and evidence.medium_of(pair := (cell.src, cell.dst)) is Medium.HOST:
-            links[unit_of(pair)] = links.get(unit_of(pair), flags) | flags
-    if len(links) < FEWEST_LINKS_TO_TELL:
-        return np.ones(rounds, bool)
-    return np.asarray(np.mean(list(links.values()), axis=0) > MOST_LINKS)
+    bad = bad_for_most(
+        ((cell.src, cell.dst), np.flatnonzero(flags).tolist())
+        for cell, flags in slow.items()
+        if cell.load is Load.ALONE and evidence.medium_of((cell.src, cell.dst)) is Medium.HOST
+    )
+    return np.ones(rounds, bool) if bad is None else np.isin(np.arange(rounds), list(bad))
+
+
+def bad_for_most(bad_rounds: Iterable[tuple[Pair, Iterable[int]]]) -> set[int] | None:
+    """The rounds that were bad on most of these links at once; None if the links are too few to tell."""
+    by_link: dict[Pair, set[int]] = defaultdict(set)
+    for pair, rounds in bad_rounds:
+        by_link[unit_of(pair)].update(rounds)
+    if len(by_link) < _FEWEST_LINKS_TO_TELL:
+        return None
+    counts = Counter(number for rounds in by_link.values() for number in rounds)
+    return {number for number, count in counts.items() if 2 * count > len(by_link)}
 
 
 def _slow_hit(
@@ -132,7 +143,7 @@ def _slow_hit(
         rate=rate,
         share=rate / level,
         certainty=Shortfall(bool(settled), None if settled else 1),
-        advice=HOT_LINK if warm else FLAKY_LINK if medium in FABRIC else FLAKY_PCIE,
+        advice=advice_on_flakiness(medium, warm=warm),
     )
 
 
@@ -172,7 +183,7 @@ def _lost_links(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
             brief=f"links down in {brief}",
             detail=f"{name} had {count} in {soak.extent(bad)}.{sentences}",
             part=wire or Part(PartKind.FABRIC_PORT, (name,)),
-            advice=HOT_LINK if warm else FLAKY_LINK,
+            advice=advice_on_flakiness(Medium.DIRECT, warm=warm),
         )
 
 
@@ -181,14 +192,11 @@ def _retrained(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
     loaded = {cell.src for cell in soak.rates if cell.load is Load.SOAK and not is_gpu(cell.dst)}
     for gpu in (gpu for gpu in evidence.gpus if gpu.id in loaded and uses_pcie(gpu)):
         best = evidence.trained(gpu.id)
-        for fact, full, form in (
-            (Fact.PCIE_WIDTH, best.width, "x{:.0f} of x{}"),
-            (Fact.PCIE_GENERATION, best.generation, "generation {:.0f} of {}"),
-        ):
-            values = soak.reading(gpu.id, fact)
-            if full and (bad := values < full).any():
+        for fact, field in ((Fact.PCIE_WIDTH, "width"), (Fact.PCIE_GENERATION, "generation")):
+            values, full = soak.reading(gpu.id, fact), getattr(best, field)
+            if full and (bad := (values >= 1) & (values < full)).any():
                 brief, sentences, warm = company(soak, bad, [gpu.id])
-                trained = form.format(np.nanmin(values), full)
+                trained = best._replace(**{field: int(np.nanmin(values))}).short_of(best)[field]
                 yield Hit(
                     rule=rule,
                     # One reading may have caught the link between two speeds.
@@ -196,5 +204,5 @@ def _retrained(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
                     brief=f"trained at {trained} in {brief}",
                     detail=f"Under load, its PCIe link fell to {trained} in {soak.extent(bad)}.{sentences}",
                     part=Part(PartKind.HOST_LINK, (gpu.id,)),
-                    advice=HOT_LINK if warm else FLAKY_PCIE,
+                    advice=advice_on_flakiness(Medium.HOST, warm=warm),
                 )

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from linkprobe.analyze.blame.advice import FLAKY_LINK, FLAKY_PCIE, Advice
+from linkprobe.analyze.blame.advice import Advice, advice_on_flakiness
 from linkprobe.analyze.blame.rule import Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.method import shows_rate
-from linkprobe.analyze.model.parts import FABRIC, Medium, pairs_of, unit_of
+from linkprobe.analyze.model.parts import FABRIC, Medium, pairs_of
 from linkprobe.analyze.model.wording import direction, listed, rate_text, sized_method_name
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.result import JudgedCurve
 from linkprobe.analyze.node.rules.groups import bus_reading, library
 from linkprobe.analyze.node.rules.hits import Gap, Observation, hit_on, rate_of
-from linkprobe.analyze.node.rules.in_time import FEWEST_LINKS_TO_TELL, MOST_LINKS, check_soak
+from linkprobe.analyze.node.rules.in_time import BAD_SHARE, bad_for_most, check_soak
 from linkprobe.analyze.node.siblings import Figure
 from linkprobe.analyze.stats.estimate import Dip
 from linkprobe.analyze.stats.shortfall import Shortfall
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import Load, Route
-
-# A busy host, or one interrupted iteration, costs up to half. A round is bad from well below that.
-_BAD_SHARE = 1 / 3
 
 _APART = "If the runs are from several machines, import each by itself."
 
@@ -65,21 +61,17 @@ def check(evidence: Evidence) -> Iterator[Observation]:
 
 
 def _bad_rounds(figure: Figure) -> list[Dip]:
-    return [dip for dip in figure.estimate.dips if dip.share < _BAD_SHARE]
+    return [dip for dip in figure.estimate.dips if dip.share < BAD_SHARE]
 
 
 def _stalled_rounds(figures: Sequence[Figure]) -> set[int]:
     """Rounds in which most host links, or most links of all, were bad at once. No one link is to blame."""
-    stalled = set()
-    for family in (figures, [figure for figure in figures if figure.medium is Medium.HOST]):
-        links = {unit_of(figure.connection.pair) for figure in family}
-        bad = Counter(
-            number
-            for number, _ in {(d.round, unit_of(f.connection.pair)) for f in family for d in _bad_rounds(f)}
-        )
-        if len(links) >= FEWEST_LINKS_TO_TELL:
-            stalled |= {number for number, count in bad.items() if count > MOST_LINKS * len(links)}
-    return stalled
+    families = figures, [figure for figure in figures if figure.medium is Medium.HOST]
+    stalled = (
+        bad_for_most((one.connection.pair, [dip.round for dip in _bad_rounds(one)]) for one in family)
+        for family in families
+    )
+    return set().union(*filter(None, stalled))
 
 
 def _hit(figure: Figure, bad: Sequence[Dip]) -> Iterator[Hit]:
@@ -96,7 +88,7 @@ def _hit(figure: Figure, bad: Sequence[Dip]) -> Iterator[Hit]:
     direct = figure.medium in FABRIC
     # Other work on the host can spoil one round of a copy that crosses it, and not of one that does not.
     certainty = Shortfall(settled=direct or len(bad) > 1, rounds_factor=2)
-    advice = FLAKY_LINK if direct else FLAKY_PCIE
+    advice = advice_on_flakiness(figure.medium)
     yield hit_on(
         figure, RULE, Severity.WARNING, brief, detail, share=share, certainty=certainty, advice=advice
     )

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 from linkprobe.analyze.blame.advice import Advice
-from linkprobe.analyze.blame.rule import Hit, Rule
+from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
 from linkprobe.analyze.model.alert import Severity
 from linkprobe.analyze.model.hardware import is_geforce
 from linkprobe.analyze.model.parts import WHOLE_MACHINE, Medium
 from linkprobe.analyze.model.platforms import platform_of
 from linkprobe.analyze.model.wording import listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
-from linkprobe.analyze.node.rules import peer_slower_than_staged
 from linkprobe.analyze.node.rules.pcie_state import uses_pcie
 from linkprobe.schemas.ports import ACTIVE
 from linkprobe.schemas.tables import Device, Port
@@ -38,7 +38,7 @@ def check_detours(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
     pairs = list(_peers(evidence, gpus))
     redirected = [ends for ends in pairs if redirecting & _within_a_switch(ends)]
     mapped = [ends for ends in pairs if translated & {end.id for end in ends}]
-    if not (redirected or mapped) or _shows_in_copies(evidence):
+    if not (redirected or mapped):
         return
     sentences, causes = [], []
     if redirected:
@@ -51,7 +51,7 @@ def check_detours(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
     if mapped:
         sentences.append(f"The IOMMU translates the traffic of {_named(mapped)}.")
         causes.append("iommu=pt is not on the kernel's command line")
-    yield Hit(
+    note = Hit(
         rule=rule,
         severity=Severity.NOTE,
         brief="ACS redirects peer traffic" if redirected else "the IOMMU translates peer traffic",
@@ -59,6 +59,7 @@ def check_detours(rule: Rule, evidence: Evidence) -> Iterator[Hit]:
         part=WHOLE_MACHINE,
         advice=Advice(tuple(causes), "sudo lspci -vvv"),
     )
+    yield replace(note, given=lambda others: [] if any(map(_shows_in_copies, others)) else [note])
 
 
 def _peers(evidence: Evidence, gpus: list[Device]) -> Iterator[_Ends]:
@@ -82,10 +83,10 @@ def _within_a_switch(ends: _Ends) -> set[str]:
     return one ^ other if len(one & other) >= _BRIDGES_TO_A_SWITCH else set()
 
 
-def _shows_in_copies(evidence: Evidence) -> bool:
+def _shows_in_copies(hit: Hit) -> bool:
     """The findings on slow, wrong or failed peer copies give these settings themselves."""
-    broken = any(evidence.medium_of((check.src, check.dst)) in _OVER_PCIE for check in evidence.bad_checks)
-    return broken or any(isinstance(report, Hit) for report in peer_slower_than_staged.check(evidence))
+    slowed = hit.stage is Stage.SLOW and hit.rule.advice is not None and Fact.ACS in hit.rule.advice.settings
+    return hit.medium in _OVER_PCIE and (slowed or hit.effect is Effect.BREAKAGE)
 
 
 def _named(pairs: list[_Ends]) -> str:

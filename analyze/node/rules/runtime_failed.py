@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from linkprobe.analyze.blame.advice import FABRIC_NOT_READY, Advice
 from linkprobe.analyze.blame.rule import Effect, Hit, Rule, Stage
@@ -14,7 +15,6 @@ from linkprobe.analyze.model.hardware import Query
 from linkprobe.analyze.model.parts import WHOLE_MACHINE, Part, PartKind
 from linkprobe.analyze.model.wording import listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
-from linkprobe.analyze.node.rules import link_degraded, memory_errors
 from linkprobe.analyze.node.rules.hits import Gap, Observation
 from linkprobe.analyze.node.rules.lost import answering, why_lost
 from linkprobe.schemas.state import Recovery
@@ -27,6 +27,9 @@ _MISMATCH = re.compile("version mismatch", re.IGNORECASE)
 _NOT_LOADED = re.compile("communicate with|libnvidia-ml|driver not loaded", re.IGNORECASE)
 # The recoveries that one GPU's fault makes the driver ask of the others too.
 _OF_THE_NODE = re.compile("reboot|p2p|imex", re.IGNORECASE)
+# The faults that can lie behind a recovery. A logged one joins the recovery to itself.
+_BEHIND_A_RECOVERY = (Stage.NO_GPU, Stage.BAD_MEMORY, Stage.DEGRADED)
+_NO_REASON_TO_RECOVER = (PartKind.HOST_LINK, PartKind.SWITCH, PartKind.NETWORK_CARD)
 
 RUNTIME_FAILED = Advice(
     (
@@ -64,9 +67,9 @@ def check(evidence: Evidence) -> Iterator[Observation]:
         yield Gap("an import does not say whether the runtime starts")
     elif evidence.passive:
         yield Gap("the runtime was not started", partial=True)
-    unusable = [*_not_in_the_driver(evidence), *_lost(evidence)]
-    yield from unusable
-    yield from _recoveries(evidence, unusable)
+    yield from _not_in_the_driver(evidence)
+    yield from _lost(evidence)
+    yield from _recoveries(evidence)
 
 
 def _not_in_the_driver(evidence: Evidence) -> Iterator[Hit]:
@@ -102,31 +105,39 @@ def _lost(evidence: Evidence) -> Iterator[Hit]:
             yield replace(hit, explains=~Effect.NOTHING)
 
 
-def _recoveries(evidence: Evidence, unusable: list[Hit]) -> Iterator[Hit]:
-    """What the driver asks for is a note on the fault behind it, if the state shows one, and else fails."""
+def _recoveries(evidence: Evidence) -> Iterator[Hit]:
     asked: dict[str, list[str]] = defaultdict(list)
     for gpu in answering(evidence):
         for action in set(evidence.texts(gpu.id, Fact.RECOVERY_ACTION)) - {Recovery.NONE}:
             asked[action].append(gpu.id)
-    if not asked:
-        return
-    reports = (*unusable, *memory_errors.check(evidence), *link_degraded.check(evidence))
-    faults = [r.part for r in reports if isinstance(r, Hit) and r.fails and r.part]
-    faults = [part for part in faults if part.kind not in (PartKind.HOST_LINK, PartKind.SWITCH)]
     for action, gpus in sorted(asked.items()):
-        by_fault: dict[Part | None, list[str]] = defaultdict(list)
-        elsewhere = faults[0] if faults and _OF_THE_NODE.search(action) else None
-        for name in gpus:
-            by_fault[next((part for part in faults if name in part.gpus), elsewhere)].append(name)
-        for part, names in by_fault.items():
-            yield Hit(
-                rule=RULE,
-                severity=Severity.NOTE if part else Severity.WARNING,
-                brief=f"awaits recovery ({quoted(action)})",
-                detail=f"The driver's recovery action for {listed(names)} is: {quoted(action)}.",
-                part=part or Part(PartKind.GPU, tuple(names)),
-                advice=AWAITS_RECOVERY,
-            )
+        yield replace(_recovery(action, gpus), given=partial(_beside_faults, action, gpus))
+
+
+def _beside_faults(action: str, gpus: list[str], others: Sequence[Hit]) -> Iterator[Hit]:
+    """What the driver asks for is a note on the fault behind it, if the state shows one, and else fails."""
+    faults = [
+        hit.part
+        for hit in others
+        if hit.fails and hit.stage in _BEHIND_A_RECOVERY and not hit.joins
+        if hit.part and hit.part.kind not in _NO_REASON_TO_RECOVER
+    ]
+    by_fault: dict[Part | None, list[str]] = defaultdict(list)
+    elsewhere = faults[0] if faults and _OF_THE_NODE.search(action) else None
+    for name in gpus:
+        by_fault[next((part for part in faults if name in part.gpus), elsewhere)].append(name)
+    return (_recovery(action, names, part) for part, names in by_fault.items())
+
+
+def _recovery(action: str, gpus: list[str], fault: Part | None = None) -> Hit:
+    return Hit(
+        rule=RULE,
+        severity=Severity.NOTE if fault else Severity.WARNING,
+        brief=f"awaits recovery ({quoted(action)})",
+        detail=f"The driver's recovery action for {listed(gpus)} is: {quoted(action)}.",
+        part=fault or Part(PartKind.GPU, tuple(gpus)),
+        advice=AWAITS_RECOVERY,
+    )
 
 
 def _hit(brief: str, text: str, part: Part, remedy: Advice) -> Hit:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from linkprobe.analyze.model.alert import Alert
-from linkprobe.analyze.model.wording import sized_method_name
+from linkprobe.analyze.model.method import to_test
 from linkprobe.analyze.views.html.squares import Square
 
 
@@ -28,7 +28,8 @@ def destinations_of(alerts: Sequence[Alert], tables: Iterable[Table]) -> Mapping
     for place, table in enumerate(tables):
         for square in table.squares:
             for number in square.findings:
-                is_quoted = f"({sized_method_name(square.cell)}" in alerts[number - 1].message
+                example = alerts[number - 1].example or square.failure
+                is_quoted = example is not None and to_test(example) == to_test(square.cell)
                 is_listed = square.cell in listed[number - 1]
                 rank = (not is_listed, not is_quoted, place, square.of_siblings or 1.0)
                 if number not in ranks or rank < ranks[number]:

@@ -14,7 +14,7 @@ from linkprobe.analyze.model.method import Kind, Matrix, Test, group_matrices, k
 from linkprobe.analyze.model.parts import pair_order
 from linkprobe.analyze.model.wording import sized_method_name
 from linkprobe.analyze.node.result import Analysis
-from linkprobe.analyze.node.summaries import LinkGroup, link_groups
+from linkprobe.analyze.node.summaries import LinkGroup, link_groups, median_rate
 from linkprobe.analyze.views.html import reference
 from linkprobe.analyze.views.html.collectives import LEVEL_NAMES, chart_data
 from linkprobe.analyze.views.html.destinations import Table, destinations_of
@@ -97,7 +97,7 @@ class ClassRow:
 
     group: LinkGroup
     link_class: LinkClass
-    median_gb_per_s: float
+    median_gb_per_s: float | None
     slowest: Square
     # The median link's share of its nominal rate.
     of_nominal: float | None
@@ -113,7 +113,7 @@ def _class_rows(analysis: Analysis, matrices: Mapping[Test, Matrix], squares: Sq
             ClassRow(
                 group=group,
                 link_class=classes.pop() if len(classes) == 1 else LinkClass.UNKNOWN,
-                median_gb_per_s=median(square.value or 0.0 for square in members),
+                median_gb_per_s=median_rate(group.estimates_in(matrices[group.test])),
                 slowest=min(members, key=lambda square: square.value or 0.0),
                 of_nominal=median(shares) if shares else None,
             )

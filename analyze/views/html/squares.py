@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from statistics import median
 
 from linkprobe.analyze.model.alert import Severity
-from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.method import to_test
 from linkprobe.analyze.model.wording import format_rate, format_seconds
-from linkprobe.analyze.node.healthy import healthy_pairs
+from linkprobe.analyze.node.healthy import healthy_pairs, healthy_rate
 from linkprobe.analyze.node.result import Analysis, Expectation
 from linkprobe.analyze.node.summaries import share_of_nominal
 from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.analyze.views.marks import Marks
-from linkprobe.schemas.failures import FAILED_OR_HUNG
+from linkprobe.schemas.failures import FAILED_OR_HUNG, bad_checks
 from linkprobe.schemas.tables import Cell, Check
 from linkprobe.schemas.vocabulary import Operation, Route
 
@@ -85,11 +83,11 @@ class Squares:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
-        alerts = [replace(alert, cells=alert.cells + alert.like_cells) for alert in analysis.alerts]
+        alerts = [alert.with_like_cells() for alert in analysis.alerts]
         self._marks = Marks(alerts)
         self._numbers = {id(alert): number for number, alert in enumerate(alerts, 1)}
         self._healthy = healthy_pairs(analysis)
-        checks = Machine(analysis.capture).bad_checks
+        checks = bad_checks(analysis.capture)
         failures = [check for check in checks if check.outcome in FAILED_OR_HUNG]
         self._failed_cells = {to_test(check).cell(check.src, check.dst): check for check in failures}
         self._failed_pairs = {(check.src, check.dst): check for check in failures}
@@ -109,7 +107,9 @@ class Squares:
         given_up = self._failed_pairs.get(pair) if alerts and alerts[0].fails else None
         expectation = self._analysis.expectations.get(cell, Expectation())
         if lost_links := pair in self._healthy and cell.route is Route.NATIVE:
-            expectation = replace(expectation, siblings_gb_per_s=self._healthy_rate(cell))
+            expectation = replace(
+                expectation, siblings_gb_per_s=healthy_rate(self._analysis, cell, self._healthy[pair])
+            )
         return Square(
             cell=cell,
             estimate=estimate,
@@ -120,12 +120,3 @@ class Squares:
             severity=alerts[0].severity if alerts else None,
             findings=tuple(sorted(findings)),
         )
-
-    def _healthy_rate(self, cell: Cell) -> float | None:
-        """What the healthy links are themselves shown against; a lone one has only its own rates."""
-        cells = [replace(cell, src=src, dst=dst) for src, dst in self._healthy[cell.src, cell.dst]]
-        estimates, expectations = self._analysis.estimates, self._analysis.expectations
-        levels = [expectations[one].siblings_gb_per_s for one in cells if one in expectations]
-        rates = [estimates[one].gb_per_s for one in cells if one in estimates]
-        known = list(filter(None, levels)) or list(filter(None, rates))
-        return median(known) if known else None

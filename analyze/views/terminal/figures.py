@@ -23,7 +23,7 @@ from linkprobe.analyze.model.wording import (
     method_name,
 )
 from linkprobe.analyze.node.result import Analysis, Expectation
-from linkprobe.analyze.node.summaries import LinkGroup, share_of_nominal
+from linkprobe.analyze.node.summaries import LinkGroup, median_rate, share_of_nominal
 from linkprobe.analyze.stats.estimate import Estimate
 from linkprobe.analyze.views.terminal.columns import Columns, Entry, Line
 from linkprobe.analyze.views.terminal.console import margin_label, print_items, print_wrapped
@@ -125,15 +125,15 @@ def _figures(matrices: Mapping[Test, Matrix], group: LinkGroup) -> dict[str, lis
     return {
         name: estimates
         for name, test in tests.items()
-        if test and (estimates := [matrices[test][pair] for pair in group.pairs if pair in matrices[test]])
+        if test and (estimates := group.estimates_in(matrices[test]))
     }
 
 
 def _rates(figures: Mapping[str, list[Estimate]]) -> dict[str, Entry]:
     return {
-        name: Entry(format_rate(median(rates)))
+        name: Entry(format_rate(rate))
         for name, estimates in figures.items()
-        if (rates := known(estimate.gb_per_s for estimate in estimates))
+        if (rate := median_rate(estimates))
     }
 
 

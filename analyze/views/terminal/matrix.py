@@ -64,7 +64,7 @@ class MatrixPrinter:
     ) -> None:
         self._matrices = matrices
         self._main = [test for kind in LINK_KINDS if (test := main_test(matrices, kind))]
-        self._alerts = [replace(alert, cells=alert.cells + alert.like_cells) for alert in analysis.alerts]
+        self._alerts = [alert.with_like_cells() for alert in analysis.alerts]
         self._links = links_by_pair(analysis.capture)
         self._marks = Marks(alert for alert in self._alerts if not _is_general_note(alert, groups))
         self._keys = {pair: group.key for group in groups for pair in group.pairs}

@@ -94,7 +94,7 @@ def test_a_narrow_slot_and_a_missing_gpu_stand_out():
         id="gpu4", bus_address="0000:f0:00.0", status=DeviceStatus.NO_DRIVER, status_detail="GPU is lost"
     )
     out = printed(replace(capture, devices=(*capture.devices, lost)))
-    assert "pcie gen4 x4 (card gen4 x16)" in out
+    assert "pcie Gen4 x4 (card Gen4 x16)" in out
     assert "gpu4: on the PCI bus, but the driver lacks it: GPU is lost" in out
 
 

@@ -98,3 +98,9 @@ def test_an_intermittent_direction_is_marked_and_its_chart_counts_rounds_as_its_
     assert {str(round(there["x"][at])) for at in slow} == set(named)
     assert {re.search(r"round (\d)", there["hovertext"][at])[1] for at in slow} == set(named)
     assert page.locator("#pairs .by-round .xtick").all_text_contents() == list("12345678")
+
+
+def test_a_finding_leads_to_the_direction_that_its_evidence_quotes(visit):
+    page = visit(report_of(BRIDGED, "pcie-width:1:8", quick=True))
+    src, dst = page.get_attribute("#finding-1 .to-cells", "data-cell").split()
+    assert f"{src} → {dst} runs at" in page.inner_text("#finding-1 .evidence")
