@@ -134,7 +134,7 @@ def parse_suites(items: Items) -> dict[str, Any]:
     asked = [name.lower() for name in parse_names(items)]
     for name in asked:
         if name not in known:
-            hint = did_you_mean(name, known)
+            hint = did_you_mean(name, known, likeness=0.6)  # "soak" is not a mistyped "load"
             raise LinkprobeError(f"There is no suite {name!r}.{hint} The suites are {', '.join(known)}.")
     return {
         "suites": tuple(suite for suite in Suite if suite in asked or _ALL in asked),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.failures import bad_calls, bad_checks, copy_is_broken, group_is_broken
+from linkprobe.schemas.state import job_name
 from linkprobe.schemas.units import format_size
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, Outcome
 
@@ -28,7 +29,7 @@ def faults(capture: Capture) -> list[str]:
     return [*(f"{device.id} failed: {device.status_detail}" for device in failed), *lines.values()]
 
 
-def gaps(capture: Capture) -> list[str]:
+def gaps(capture: Capture, if_busy: str = "add --include-busy") -> list[str]:
     """A line for each reason why the capture covers less than was asked."""
     run, lines = capture.run, []
     if run.runtime_error:
@@ -40,13 +41,11 @@ def gaps(capture: Capture) -> list[str]:
             lines.append(f"{device.id} was skipped: {device.status_detail or 'the driver does not list it'}.")
         elif device.status is DeviceStatus.BUSY:
             jobs = {
-                " ".join(filter(None, [row.text, f"pid {row.number:.0f}" if row.number else None]))
-                for row in capture.state
-                if row.subject == device.id and row.name == Fact.JOB
+                job_name(row) for row in capture.state if row.subject == device.id and row.name == Fact.JOB
             }
             signs = sorted(filter(None, [*jobs, device.status_detail]))
-            holder = f" ({', '.join(signs)})" if signs else ""
-            lines.append(f"{device.id} was skipped: a job is using it{holder}. Wait, or add --include-busy.")
+            holder = f": {', '.join(signs)}" if signs else ""
+            lines.append(f"{device.id} was skipped, as a job is using it{holder}. Wait, or {if_busy}.")
     if not (lines or len(capture.checks) or capture.collectives or run.settings.keys() & {"passive", "soak"}):
         lines.append("Nothing could be measured.")
     return lines

@@ -20,6 +20,11 @@ def state_rows(subject: str, phase: Phase, readings: Readings) -> list[State]:
     ]
 
 
+def job_name(row: State) -> str:
+    """Such as "python (pid 4242)"."""
+    return (row.text or "a process") + (f" (pid {row.number:.0f})" if row.number else "")
+
+
 class Throttle(Word):
     CLOCK_SETTING = "clock-setting"
     POWER_CAP = "power-cap"

@@ -18,9 +18,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], likeness: float = 0.5) -> str:
     """A sentence, with a leading space, that offers the choice most like a mistyped word; or nothing."""
-    matches = get_close_matches(word.lower(), list(choices), n=1, cutoff=0.5)
+    matches = get_close_matches(word.lower(), list(choices), n=1, cutoff=likeness)
     return f" Did you mean {matches[0]}?" if matches else ""
 
 

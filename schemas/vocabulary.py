@@ -24,6 +24,11 @@ class Vendor(Word):
     AMD = "amd"
 
 
+# On the PCI bus.
+VENDOR_IDS = {Vendor.NVIDIA: 0x10DE, Vendor.AMD: 0x1002}
+VENDOR_OF_ID: dict[int | None, Vendor] = {number: vendor for vendor, number in VENDOR_IDS.items()}
+
+
 class Suite(Word):
     PEER = "peer"
     HOST = "host"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Set
 
 from linkprobe.analyze.blame.finding import MOST, Finding, leading_rule
 from linkprobe.analyze.blame.rule import Hit, Stage
@@ -16,6 +16,7 @@ from linkprobe.analyze.model.parts import (
     Part,
     PartKind,
     in_order,
+    pairs_in_order,
     unit_of,
 )
 from linkprobe.schemas.vocabulary import LinkClass, endpoint_order, is_gpu
@@ -78,6 +79,21 @@ def locate(
         both = all(pair in showing for pair in (ways[0], ways[0][::-1]))
         take(Part(PartKind.LINK, link) if both else Part(PartKind.DIRECTION, ways[0]), set(ways))
     return findings
+
+
+def locate_by_trials(tried: Set[Pair], failed: Set[Pair]) -> Iterator[tuple[Part, tuple[Pair, ...]]]:
+    """Each part with the pairs that show it. A GPU that worked in no trial is suspected before one that did.
+
+    Trials stop once they have told enough, so no share of a GPU's pairs can be asked for, as `locate` does.
+    """
+    cleared, left = {gpu for pair in tried - failed for gpu in pair}, set(failed)
+    while left:
+        partners = Counter(end for pair in pairs_in_order(left) for end in pair)
+        gpu = max(partners, key=lambda gpu: (gpu not in cleared, partners[gpu]))
+        pairs = pairs_in_order(pair for pair in left if gpu in pair)
+        alone = len(pairs) > 1 or len(cleared.intersection(pairs[0])) == 1
+        yield Part(PartKind.GPU, (gpu,)) if alone else Part(PartKind.LINK, pairs[0]), pairs
+        left.difference_update(pairs)
 
 
 def _machine_wide(

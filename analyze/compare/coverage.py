@@ -40,7 +40,7 @@ def cover_comparison(
         settled[one.cell.src, one.cell.dst][one.cell] = is_clear
     # Between unlike machines a class's row leaves out a link that strays, which is then not compared.
     for measure, series in after[-1].series.items() if by_class else ():
-        if row := by_class.get(replace(measure, label="", through_host=False)):
+        if row := by_class.get(measure.of_whole_class):
             lowest = log_speed_of(measure, min(row.ratio.before, row.ratio.after)) + math.log(
                 1 - margins.gross
             )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from linkprobe.analyze.blame.rule import Rule
-from linkprobe.analyze.compare.machines import by_machine, uuids_of
+from linkprobe.analyze.compare.machines import by_machine, identity_of
 from linkprobe.analyze.compare.many_hosts import (
     NODE_MISSING,
     Hosts,
@@ -84,22 +84,13 @@ def _notes(before: Captures, after: Captures) -> Iterator[str]:
 
 
 def _by_host(*sides: Sequence[Snapshot]) -> Iterator[Hosts]:
-    """Captures with no host name count as one host where the same cards have the same addresses."""
-    unnamed: dict[object, str] = {}
-
-    def identify(entry: tuple[int, Snapshot]) -> tuple[str, frozenset[str]]:
-        snapshot = entry[1]
-        cards = tuple((device.model, device.bus_address) for device in snapshot.devices)
-        name = snapshot.run.host or unnamed.setdefault(cards, f"unnamed machine {len(unnamed) + 1}")
-        return name, uuids_of(snapshot.devices)
-
     def was_refitted(own: Sequence[tuple[int, tuple[int, Snapshot]]]) -> bool:
         """It may have other GPUs after than before, but not two sets on one side."""
         sets = {(side, place) for place, (side, _) in own}
         return len(sets) == len({side for side, _ in sets})
 
     entries = ((side, one) for side, own in enumerate(sides) for one in oldest_first(own))
-    machines = by_machine(entries, identify, was_refitted)
+    machines = by_machine(entries, lambda entry: identity_of(entry[1]), was_refitted)
     for side in range(len(sides)):
         hosts = {name: [one for its, one in own if its == side] for name, own in machines.items()}
         yield {name: own for name, own in hosts.items() if own}

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 from typing import TypeVar
 
+from linkprobe.analyze.compare.snapshot import Snapshot
+from linkprobe.analyze.model.wording import gpus_text
 from linkprobe.schemas.tables import Device
 
 Entry = TypeVar("Entry")
@@ -42,6 +44,15 @@ def _place_among(known: list[set[str]], uuids: Set[str]) -> int:
         known.append(set())
     known[place] |= uuids
     return place
+
+
+def identity_of(snapshot: Snapshot) -> tuple[str, frozenset[str]]:
+    """A redacted capture goes by its GPUs' models, and by where they all sit."""
+    run, devices = snapshot.run, snapshot.devices
+    if run.host:
+        return run.host, uuids_of(devices)
+    seats = frozenset([" ".join(gpu.bus_address or "" for gpu in devices)])
+    return f"unnamed machine, {gpus_text(devices, run.origin)}", uuids_of(devices) or seats
 
 
 def uuids_of(devices: Iterable[Device]) -> frozenset[str]:

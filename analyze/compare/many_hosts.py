@@ -31,7 +31,7 @@ from linkprobe.analyze.model.method import Kind, Measure, log_speed_of, reading_
 from linkprobe.analyze.model.wording import listed
 from linkprobe.analyze.policy.file import Margins, Policy
 from linkprobe.analyze.policy.margins import Scale
-from linkprobe.analyze.stats.interval import reach_across, widest, without_strays
+from linkprobe.analyze.stats.interval import reach_across, reach_of_mean, widest, without_strays
 from linkprobe.schemas.text import counted
 from linkprobe.schemas.vocabulary import Origin
 
@@ -179,7 +179,7 @@ def _pooled(scale: Scale, rows: Sequence[Row]) -> Row:
     ratios = [rows[place].ratio for place in places]
     reaches = [math.log(ratio.high / ratio.ratio) for ratio in ratios if ratio.high]
     reach = widest(
-        math.hypot(*reaches) / len(reaches) if reaches else None,
+        reach_of_mean(reaches),
         reach_across([shifts[place] for place in places]),
     )
     ratio = scale.judge(

@@ -60,7 +60,7 @@ def paired_rows(
         for pair in sorted(old[test].keys() & new[test].keys(), key=pair_order):
             first, second = old[test].pop(pair), new[test].pop(pair)
             # The class is BEFORE's, so that a link that has lost its class is still set against what it was.
-            measure = second.measure if first.measure.link_class is LinkClass.UNKNOWN else first.measure
+            measure = min(first.measure, second.measure, key=lambda one: one.link_class is LinkClass.UNKNOWN)
             links[measure].append(_link(pair, first, second))
     same_hardware = match.matching is Matching.IDENTITY
     rows = tuple(

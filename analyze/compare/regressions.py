@@ -276,8 +276,10 @@ def _kind(measure: Measure, slower: Collection[Kind] = ()) -> Kind:
 
 def _medium(measure: Measure) -> Medium:
     """As it was in BEFORE, so that a link which has lost its class is still taken for what it was."""
-    if measure.test.route is Route.STAGED or measure.through_host:
+    if measure.test.route is Route.STAGED:
         return Medium.STAGED
+    if measure.medium:
+        return measure.medium
     if measure.test.kind is Kind.COLLECTIVE:
         return Medium.COLLECTIVE
     if measure.test.kind is Kind.PEER:

@@ -15,6 +15,7 @@ from linkprobe.analyze.compare.matching import same_models, same_vendor
 from linkprobe.analyze.compare.one_host import Judgement, of_one_origin
 from linkprobe.analyze.compare.result import TO_ALL_PEERS, Figure, Line, Matching, SideBySide
 from linkprobe.analyze.compare.snapshot import Snapshot
+from linkprobe.analyze.model.machine import nearest_host_links
 from linkprobe.analyze.model.method import Kind, Measure, Test, figure_of, kind_of, plainness, shows_rate
 from linkprobe.analyze.model.parts import Pair
 from linkprobe.analyze.model.wording import (
@@ -35,7 +36,6 @@ from linkprobe.schemas.vocabulary import (
     Operation,
     Origin,
     Route,
-    is_gpu,
 )
 
 # GB/s, or seconds for a latency.
@@ -271,13 +271,8 @@ def _sent_to_all(figures: _Figures, snapshot: Snapshot) -> _Reading | None:
     )
 
 
-def _typical_gpu(figures: _Figures, _: Snapshot) -> _Reading:
-    """Each GPU by its best host link, since an import may not say which NUMA node is near."""
-    best: dict[str, float] = defaultdict(float)
-    for pair, rate in figures.items():
-        gpu = next(filter(is_gpu, pair))
-        best[gpu] = max(best[gpu], rate)
-    return _Reading(median(best.values()))
+def _typical_gpu(figures: _Figures, snapshot: Snapshot) -> _Reading:
+    return _Reading(median(figures[pair] for pair in nearest_host_links(snapshot.links, figures).values()))
 
 
 def _share_of_all(figures: _Figures, _: Snapshot) -> _Reading:

@@ -19,7 +19,7 @@ from linkprobe.analyze.model.coverage import AskedFor, asked_for, unverified_pai
 from linkprobe.analyze.model.hardware import vendor_of
 from linkprobe.analyze.model.machine import Links, Machine
 from linkprobe.analyze.model.method import Kind, Measure, kind_of, to_test
-from linkprobe.analyze.model.parts import Pair
+from linkprobe.analyze.model.parts import Medium, Pair
 from linkprobe.analyze.model.wording import link_label, machine_line
 from linkprobe.analyze.stats.collectives import estimate_curves
 from linkprobe.analyze.stats.estimate import Estimate, Floats, estimate_cells, speed_of
@@ -27,7 +27,7 @@ from linkprobe.analyze.stats.interval import Speed
 from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.failures import bad_calls, copy_is_broken, group_is_broken
 from linkprobe.schemas.tables import Cell, Device, GroupCall, Link, Run
-from linkprobe.schemas.vocabulary import PCIE_CLASSES, LinkClass, Outcome, Vendor
+from linkprobe.schemas.vocabulary import LinkClass, Outcome, Vendor
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -101,7 +101,7 @@ def series_of(machine: Machine, estimates: Mapping[Cell, Estimate]) -> dict[Meas
         return {}
     broken, busy = _broken_pairs(machine), {gpu.id for gpu in machine.gpus if machine.is_busy(gpu)}
     places = {
-        pair: _place(machine.links[pair])
+        pair: _place(machine.links[pair], machine.medium_of(pair))
         for pair in {(cell.src, cell.dst) for cell in estimates}
         if pair not in broken and busy.isdisjoint(pair)
     }
@@ -112,19 +112,19 @@ def series_of(machine: Machine, estimates: Mapping[Cell, Estimate]) -> dict[Meas
         if place:
             groups[place, estimate.tool or unnamed_tool, _test_fields(cell)].append(estimate)
     return {
-        shared(Measure(to_test(group[0].cell), link_class, label, tool, through_host)): Series(
+        shared(Measure(to_test(group[0].cell), link_class, label, tool, medium)): Series(
             pairs=shared(tuple((estimate.cell.src, estimate.cell.dst) for estimate in group)),
             table=np.fromiter(chain.from_iterable(map(speed_of, group)), float).reshape(len(group), -1),
         )
-        for ((_, link_class, label, through_host), tool, _), group in groups.items()
+        for ((_, link_class, label, medium), tool, _), group in groups.items()
     }
 
 
-def _place(link: Link) -> tuple[Kind, LinkClass, str, bool]:
+def _place(link: Link, medium: Medium) -> tuple[Kind, LinkClass, str, Medium]:
     kind = kind_of(link.src, link.dst)
-    lacks_access = link.peer_access is False and link.link_class in PCIE_CLASSES
     labelled = kind is Kind.PEER and link.link_class is not LinkClass.UNKNOWN
-    return kind, link.link_class, link_label(link) if labelled else "", labelled and lacks_access
+    label = link_label(link) if labelled else "no P2P" * (medium is Medium.STAGED)
+    return kind, link.link_class, label, medium
 
 
 def start_time(started_at: datetime | None) -> datetime:

@@ -54,7 +54,7 @@ def links_as_replicates(repeats: Sequence[Snapshot]) -> Replicates:
     speeds: dict[Measure, dict[Pair, list[Speed]]] = defaultdict(lambda: defaultdict(list))
     for snapshot in repeats:
         for measure, series in snapshot.series.items():
-            by_pair = speeds[replace(measure, label="", through_host=False)]
+            by_pair = speeds[measure.of_whole_class]
             for pair, speed in zip(series.pairs, series.speeds, strict=True):
                 by_pair[pair].append(speed)
     return {

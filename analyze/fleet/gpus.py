@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from linkprobe.analyze.model.machine import Machine
 from linkprobe.analyze.model.method import Kind, kind_of
-from linkprobe.analyze.model.parts import FABRIC
+from linkprobe.analyze.model.parts import FABRIC, Medium
 from linkprobe.analyze.node.result import Analysis
 from linkprobe.schemas.tables import Device
 from linkprobe.schemas.vocabulary import Fact, LinkClass, Load
@@ -26,12 +26,17 @@ class GpuLine:
 
 def gpu_lines(analysis: Analysis) -> Iterator[GpuLine]:
     machine = Machine(analysis.capture, {cell: one.gb_per_s or 0 for cell, one in analysis.estimates.items()})
+    near = {
+        pair
+        for pair in machine.nearest_host_pairs.values()
+        if machine.links[pair].link_class is not LinkClass.HOST_REMOTE
+    }
     for gpu in machine.devices.values():
         own = {
             pair: analysis.estimates[cell].rate
             for pair, cell in machine.main_cells.items()
             if gpu.id in pair and cell.load is Load.ALONE
-            if machine.links[pair].link_class is not LinkClass.HOST_REMOTE
+            if machine.medium_of(pair) is not Medium.HOST or pair in near
         }
         # Where it has direct links, its pairs over PCIe are slower by design.
         linked = any(machine.medium_of(pair) in FABRIC for pair in own)

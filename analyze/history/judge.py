@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from linkprobe.analyze.compare.judge import silence_remarks
-from linkprobe.analyze.compare.machines import by_machine, uuids_of
+from linkprobe.analyze.compare.machines import by_machine, identity_of
 from linkprobe.analyze.compare.regressions import REGRESSION
 from linkprobe.analyze.compare.result import Difference, Skipped, doubts_about_skipped
 from linkprobe.analyze.compare.snapshot import Snapshot, oldest_first
@@ -19,7 +19,7 @@ from linkprobe.analyze.history.result import DatedAlert, History, HostHistory
 from linkprobe.analyze.model.alert import SEVERITY_RANK, verdict_of
 from linkprobe.analyze.model.coverage import RATE_AREAS, Area, Coverage, Yardstick, gaps_in, summed
 from linkprobe.analyze.model.parts import PartKind, unit_of
-from linkprobe.analyze.model.wording import gpus_text, listed, quoted
+from linkprobe.analyze.model.wording import listed, quoted
 from linkprobe.analyze.policy.file import Policy
 from linkprobe.analyze.stats.steps import FEWEST_TIMES
 from linkprobe.schemas.errors import LinkprobeError
@@ -28,7 +28,6 @@ from linkprobe.schemas.vocabulary import Collective
 
 # The search's memory grows with the square of this.
 MOST_CAPTURES = 500
-_UNNAMED = "unnamed machine"
 
 
 def judge_history(
@@ -84,8 +83,8 @@ def _by_machine(snapshots: Sequence[Snapshot]) -> dict[str, list[Snapshot]]:
     mixed = len({one.run.origin for one in snapshots}) > 1
 
     def identify(one: Snapshot) -> tuple[str, frozenset[str]]:
-        name = one.run.host or f"{_UNNAMED}, {gpus_text(one.devices, one.run.origin)}"
-        return name + f" ({one.run.origin})" * mixed, uuids_of(one.devices)
+        name, gpus = identity_of(one)
+        return name + f" ({one.run.origin})" * mixed, gpus
 
     def was_refitted(own: Sequence[tuple[int, Snapshot]]) -> bool:
         """Its old GPUs never come back."""

@@ -10,12 +10,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
+from linkprobe.analyze.compare.matching import match_machines
 from linkprobe.analyze.compare.snapshot import Snapshot, shared, take_snapshot
 from linkprobe.analyze.history.result import Trace
-from linkprobe.analyze.model.method import LARGE_BYTES, Measure, Test, main_measures, reading_order
+from linkprobe.analyze.model.method import Measure, Test, main_measures, reading_order
 from linkprobe.analyze.model.parts import Pair
 from linkprobe.analyze.stats.estimate import Floats
 from linkprobe.schemas.capture import Capture
+from linkprobe.schemas.least import LARGE_BYTES
 from linkprobe.schemas.vocabulary import Engine, Load, Operation, Route
 
 # A collective stands in the table as one link.
@@ -47,12 +49,12 @@ class Speeds:
 
     def __init__(self, snapshots: Sequence[Snapshot]) -> None:
         counts = Counter(measure for one in snapshots for measure in (*one.series, *one.collectives))
-        # A GPU that is lost renumbers the others, so each goes by the number that its slot had last.
-        numbers = {gpu.bus_address: gpu.id for gpu in snapshots[-1].devices if gpu.bus_address}
         columns: dict[tuple[Test, str, Pair], Floats] = defaultdict(lambda: np.full(len(snapshots), np.nan))
         last_seen: dict[tuple[Measure, str, Pair], int] = {}
         for place, snapshot in enumerate(snapshots):
-            names = {gpu.id: numbers.get(gpu.bus_address or "") for gpu in snapshot.devices if numbers}
+            # A GPU that is lost renumbers the others, so each goes by the number that its slot had last.
+            slots = match_machines(snapshot, snapshots[-1]).slots
+            names = {gpu.id: slots.get(gpu.id) for gpu in snapshot.devices if slots}
             for measure, (src, dst), log in _readings(snapshot):
                 one, other = (names.get(end, end) for end in (src, dst))
                 if one is not None and other is not None:

@@ -96,15 +96,20 @@ class Logged:
         return bool(self.cards) or not self.event.bus_address
 
     @property
-    def name(self) -> str:
-        """Such as "Xid 74 on link 5"."""
+    def kind_name(self) -> str:
+        """Such as "Xid 74"."""
         event = self.event
         number = (
             f"{_NUMBERED[event.kind]} {quoted(event.caused_by or event.code)}"
             if event.kind in _NUMBERED
             else None
         )
-        return (number or self.meaning.what) + ("" if event.link is None else f" on link {event.link}")
+        return number or self.meaning.what
+
+    @property
+    def name(self) -> str:
+        """Such as "Xid 74 on link 5"."""
+        return self.kind_name + ("" if self.event.link is None else f" on link {self.event.link}")
 
     @property
     def title(self) -> str:

@@ -72,13 +72,3 @@ def _copied_gb_per_s(machine: Machine, pair: Pair) -> float:
 def _bridged_links(platform: Platform, carried_gb_per_s: float) -> int | None:
     one_bridge = (platform.bridge_links or 0) * (platform.link_gb_per_s or 0)
     return platform.links if carried_gb_per_s > one_bridge else platform.bridge_links
-
-
-def is_switched(connection: Connection, ranks: int) -> bool:
-    """Where the driver does not say: whether the GPU has too few links to give each peer as many."""
-    platform, nominal = connection.platform, connection.nominal_gb_per_s
-    if connection.link.switched is not None:
-        return connection.link.switched
-    if not (platform and platform.links and platform.link_gb_per_s and nominal):
-        return True
-    return round(nominal / platform.link_gb_per_s) * (ranks - 1) > platform.links

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from linkprobe.analyze.model.hardware import VENDORS, is_partition, vendor_of
 from linkprobe.analyze.model.method import Kind, kind_of, main_first
-from linkprobe.analyze.model.parts import FABRIC, Medium, Pair, Part, PartKind
+from linkprobe.analyze.model.parts import FABRIC, Medium, Pair, Part, PartKind, pair_order
 from linkprobe.analyze.model.platforms import BANDS, Band, Platform, is_integrated, platform_of
 from linkprobe.schemas.capture import Capture
 from linkprobe.schemas.failures import WRONG_DATA, bad_checks
@@ -20,9 +20,11 @@ from linkprobe.schemas.vocabulary import (
     MACHINE,
     PCIE_CLASSES,
     DeviceStatus,
+    Engine,
     Fact,
     LinkClass,
     LinkType,
+    Load,
     Origin,
     Phase,
     Route,
@@ -112,6 +114,15 @@ def links_by_pair(capture: Capture) -> Links:
     return Links({(link.src, link.dst): link for link in capture.links})
 
 
+def nearest_host_links(links: Links, rates: Mapping[Pair, float]) -> dict[tuple[str, bool], Pair]:
+    """By GPU, and by whether it runs towards the GPU. Where no node is known to be near, the fastest is."""
+    ranked = sorted(rates, key=lambda pair: (links[pair].link_class is LinkClass.HOST_REMOTE, -rates[pair]))
+    nearest: dict[tuple[str, bool], Pair] = {}
+    for src, dst in ranked:
+        nearest.setdefault((dst if is_gpu(dst) else src, is_gpu(dst)), (src, dst))
+    return dict(sorted(nearest.items(), key=lambda item: pair_order(item[1])))
+
+
 class Machine:
     """A capture's GPUs, links and state, indexed once. `rates` are its measurements in GB/s, if any."""
 
@@ -130,8 +141,21 @@ class Machine:
 
     def wire_between(self, gpus: tuple[str, ...]) -> Part | None:
         """The link, if they are just two and no switch is between them. Both of its ends see its faults."""
-        wired = len(gpus) == 2 and (link := self.links[gpus]).link_count and not link.switched
+        wired = len(gpus) == 2 and self.links[gpus].link_count and not self.is_switched()
         return Part(PartKind.LINK, gpus) if wired else None
+
+    def is_switched(self, presumed: Sequence[Connection] = ()) -> bool | None:
+        """Whether its direct links run through switches. None if neither the driver nor the model tells."""
+        pairs = presumed or [one for one in self.connections.values() if len(one.gpus) == 2]
+        if said := {one.link.switched for one in pairs} - {None}:
+            return any(said)
+        platform = next(filter(None, map(platform_of, self.devices.values())), None)
+        if not (platform and platform.links and platform.link_gb_per_s):
+            return None
+        # A GPU with too few links to give each peer as many as the widest pair has must share them.
+        widest = max((one.nominal_gb_per_s or 0 for one in pairs if one.medium is Medium.DIRECT), default=0)
+        shares_links = round(widest / platform.link_gb_per_s) * (len(self.cards) - 1) > platform.links
+        return platform.needs_switch(len(self.cards)) or (platform.all_to_all and shares_links)
 
     @cached_property
     def bad_checks(self) -> tuple[Check, ...]:
@@ -182,6 +206,18 @@ class Machine:
         }
 
     @cached_property
+    def nearest_host_pairs(self) -> dict[tuple[str, bool], Pair]:
+        """Of those whose main measurement is a plain copy."""
+        rates = {
+            pair: self.rates[cell]
+            for pair, cell in self.main_cells.items()
+            if self.medium_of(pair) is Medium.HOST
+            and cell.load is Load.ALONE
+            and cell.engine is not Engine.CPU
+        }
+        return nearest_host_links(self.links, rates)
+
+    @cached_property
     def cards(self) -> set[str]:
         """The physical GPUs that the driver has, measured or not."""
         return {d.card or d.id for d in self.devices.values() if d.status is not DeviceStatus.NO_DRIVER}
@@ -210,8 +246,10 @@ class Machine:
         return _connect(self, link, gb_per_s)
 
     def medium_of(self, pair: Pair) -> Medium:
-        connection = self.connections.get(pair)
-        return connection.medium if connection else Medium.MEMORY
+        if connection := self.connections.get(pair):
+            return connection.medium
+        has_gpu = not self.devices.keys().isdisjoint(pair)
+        return self.presumed(self.links[pair], 0).medium if has_gpu else Medium.MEMORY
 
     def rows(self, subject: str, fact: Fact) -> list[State]:
         return self._state.get((subject, fact), [])

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from linkprobe.analyze.model.parts import Pair, pair_order
+from linkprobe.analyze.model.parts import Medium, Pair, pair_order
 from linkprobe.analyze.stats.estimate import Estimate
+from linkprobe.schemas.least import LARGE_BYTES
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.units import MIB
 from linkprobe.schemas.vocabulary import (
@@ -25,9 +26,7 @@ from linkprobe.schemas.vocabulary import (
 
 Matrix = Mapping[Pair, Estimate]
 
-# From here up, the link's rate rather than the cost of starting a copy decides the time.
-LARGE_BYTES = 16 * MIB
-# The same for a collective, which costs far more to start.
+# As LARGE_BYTES, for a collective, which costs far more to start.
 SATURATING_BYTES = 256 * MIB
 
 
@@ -45,6 +44,7 @@ class Kind(Word):
 LINK_KINDS = (Kind.PEER, Kind.HOST_TO_GPU, Kind.GPU_TO_HOST)
 
 _LOAD_RANK = {load: rank for rank, load in enumerate(Load)}
+_OPERATION_RANK = {operation: rank for rank, operation in enumerate(Operation)}
 _ENGINE_RANK = {engine: rank for rank, engine in enumerate(Engine)}
 
 
@@ -82,28 +82,34 @@ def to_test(cell: Cell) -> Test:
 
 
 def plainness(test: Test) -> tuple[int, ...]:
-    """A sort key: within a kind, the plain DMA push comes first and latencies last. It ignores the size."""
+    """The order in which tests are listed: by kind, with latencies last. It ignores the size."""
     return (
         list(Kind).index(test.kind),
         test.operation is Operation.LATENCY,
         test.route is not Route.NATIVE,
         _LOAD_RANK[test.load],
-        list(Operation).index(test.operation),
+        _OPERATION_RANK[test.operation],
         _ENGINE_RANK[test.engine],
         [*Initiator, None].index(test.initiator),
         test.threads or 0,
     )
 
 
-def main_first(cell: Cell) -> tuple[int, ...]:
-    """A sort key that puts first what a user would call a link's rate: one large DMA push, alone."""
+def main_first(cell: Cell | Test, coverage: int = 0) -> tuple[int, ...]:
+    """A sort key that puts first what a user would call a link's rate: one large DMA push, alone.
+
+    `coverage` is how many links or captures have the test, which counts for more than its size.
+    """
     return (
         cell.operation is Operation.LATENCY,
         cell.route is not Route.NATIVE,
         _LOAD_RANK[cell.load],
         _ENGINE_RANK[cell.engine],
+        _OPERATION_RANK[cell.operation],
+        -coverage,
         -(cell.bytes or 2**40),
         cell.initiator is not Initiator.SRC,
+        cell.threads or 0,
     )
 
 
@@ -119,7 +125,7 @@ def group_matrices(estimates: Mapping[Cell, Estimate]) -> dict[Test, Matrix]:
 
 
 def main_test(matrices: Mapping[Test, Matrix], kind: Kind, **wanted: object) -> Test | None:
-    """The test to show first: the plainest, at the largest of the sizes that cover the most GPU pairs.
+    """The test to show first.
 
     `wanted` narrows the choice by any field of `Test`, as in `load=Load.BIDIRECTIONAL`.
     """
@@ -128,12 +134,7 @@ def main_test(matrices: Mapping[Test, Matrix], kind: Kind, **wanted: object) -> 
         for test in matrices
         if test.kind is kind and all(getattr(test, name) == value for name, value in wanted.items())
     ]
-    plainest = min(map(plainness, fitting), default=None)
-    return max(
-        (test for test in fitting if plainness(test) == plainest),
-        key=lambda test: (_coverage(matrices[test]), test.bytes or 0),
-        default=None,
-    )
+    return min(fitting, key=lambda test: main_first(test, _coverage(matrices[test])), default=None)
 
 
 def _coverage(matrix: Matrix) -> int:
@@ -186,8 +187,8 @@ class Measure:
     label: str = ""
     # For an import, the tool that printed it.
     tool: str | None = None
-    # Whether its pairs lack peer access, so that even their native copies cross two host links.
-    through_host: bool = False
+    # What carries its pairs' native copies; None where whole classes are compared.
+    medium: Medium | None = None
     # For a collective, which it is and its ranks.
     collective: Collective | None = None
     gpus: tuple[str, ...] = ()
@@ -196,6 +197,10 @@ class Measure:
     def is_latency(self) -> bool:
         """If so its figures are seconds; otherwise they are GB/s."""
         return self.test.operation is Operation.LATENCY
+
+    @property
+    def of_whole_class(self) -> Measure:
+        return replace(self, label="", medium=None)
 
     @property
     def path(self) -> tuple[Kind, LinkClass, str]:
@@ -252,8 +257,6 @@ def reading_order(measures: Iterable[Measure]) -> list[Measure]:
 
 
 def main_measures(coverage: Mapping[Measure, int]) -> set[Measure]:
-    """The main test of each class of links: the plainest, at the largest of its best covered sizes."""
-    ranked = sorted(
-        coverage, key=lambda m: (plainness(m.test), -coverage[m], -(m.test.bytes or 0)), reverse=True
-    )
+    """The main test of each class of links."""
+    ranked = sorted(coverage, key=lambda one: main_first(one.test, coverage[one]), reverse=True)
     return set({m.path: m for m in ranked}.values())

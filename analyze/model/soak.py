@@ -117,11 +117,15 @@ class Soak:
         counts = np.fmax.accumulate([np.nan if before is None else before, *self.reading(subject, fact)])
         return np.nan_to_num(np.diff(counts))
 
+    def share_within(self, seconds: float) -> float:
+        """How much of what is spread evenly over the soak comes within that time."""
+        return min(1, seconds / self.seconds)
+
     def densest_share(self, subject: str, fact: Fact, seconds: float) -> float:
         """The most of a counter's rise that came within that time. Without readings, it is taken as even."""
         totals = np.cumsum([0, *self.rises(subject, fact)])
         if not totals[-1]:
-            return min(1, seconds / self.seconds)
+            return self.share_within(seconds)
         ends = np.searchsorted(self.start_seconds, self.start_seconds + seconds)
         return float((totals[ends] - totals[:-1]).max() / totals[-1])
 

@@ -8,7 +8,7 @@ from itertools import permutations
 
 from linkprobe.analyze.model.coverage import Yardstick
 from linkprobe.analyze.model.layout import clusters
-from linkprobe.analyze.model.library import is_switched, library_of, ranks_connection
+from linkprobe.analyze.model.library import library_of, ranks_connection
 from linkprobe.analyze.model.machine import Connection
 from linkprobe.analyze.model.method import is_large
 from linkprobe.analyze.model.parts import Medium, Pair
@@ -61,7 +61,7 @@ def _judged(evidence: Evidence, curve: Curve) -> JudgedCurve:
     used, meshed = direct if on_fabric else legs, len(direct) == len(legs)
     # How many of a GPU's pairs carry it at once. A ring runs both ways round, and a full mesh has many.
     width = 1
-    if on_fabric and not is_switched(direct[0].connection, ranks):
+    if on_fabric and evidence.is_switched([leg.connection for leg in direct]) is False:
         width = ranks - 1 if meshed else 2
     healthy = [leg.healthy_gb_per_s or 0 for leg in used]
     if level := _published(evidence, curve, legs, width) if meshed else None:

@@ -74,15 +74,8 @@ class Evidence(Machine):
 
     @cached_property
     def nearest_host(self) -> dict[tuple[str, bool], Figure]:
-        """The fastest plain host copy, by GPU and by whether it runs towards the GPU."""
-        best: dict[tuple[str, bool], Figure] = {}
-        for figure in self.main_figures(Medium.HOST):
-            if figure.cell.load is Load.ALONE and figure.cell.engine is not Engine.CPU:
-                gpu = figure.connection.gpus[0].id
-                key = gpu, figure.cell.dst == gpu
-                if key not in best or figure.rate > best[key].rate:
-                    best[key] = figure
-        return best
+        """Each GPU's plain host copy, by GPU and by whether it runs towards the GPU."""
+        return {key: self.main[pair] for key, pair in self.nearest_host_pairs.items()}
 
     @cached_property
     def opposites(self) -> list[tuple[Figure, Figure]]:

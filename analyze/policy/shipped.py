@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import floor, log10
 
+from linkprobe.analyze.model.hardware import VENDORS
 from linkprobe.analyze.model.platforms import BANDS, BOARDS, Platform
 from linkprobe.analyze.policy.file import POLICY_FORMAT, Margins
-from linkprobe.schemas.vocabulary import LinkType
+from linkprobe.schemas.vocabulary import VENDOR_OF_ID, LinkType
 
 # Host links and collectives vary more between healthy machines than direct links do.
 FLOOR_SHARE = 0.8
@@ -59,6 +60,6 @@ def _board(platform: Platform, count: int | None) -> Iterator[str]:
     if published := platform.least_peer_gb_per_s(links):
         yield floor_line(_DIRECT_SHARE * published, 3)
     elif platform.link_gb_per_s:
-        technology = LinkType.XGMI if platform.pci_ids[0].startswith("1002") else LinkType.NVLINK
+        technology = VENDORS[VENDOR_OF_ID[int(platform.pci_ids[0][:4], 16)]].fabric
         yield "# No rate is published for this platform, so this is from the band of its kind of link."
         yield floor_line(_DIRECT_SHARE * BANDS[technology][0] * links * platform.link_gb_per_s, 3)

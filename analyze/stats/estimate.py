@@ -18,8 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from linkprobe.analyze.stats.interval import MIN_ROUNDS, Speed, t_quantile
+from linkprobe.analyze.stats.interval import Speed, t_quantile
 from linkprobe.schemas.capture import Capture
+from linkprobe.schemas.least import MIN_ROUNDS
 from linkprobe.schemas.tables import Cell, Run
 from linkprobe.schemas.vocabulary import Engine, Initiator, Load, Operation, Origin, Route, endpoint_order
 

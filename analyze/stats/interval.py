@@ -12,9 +12,6 @@ from functools import cache
 from statistics import median
 from typing import NamedTuple
 
-# Two rounds give one degree of freedom, and an interval of 13 standard errors that says nothing.
-MIN_ROUNDS = 3
-
 # Fewer replicates than this have no spread worth the name, and no majority to stray from.
 MIN_REPLICATES = 3
 
@@ -61,6 +58,11 @@ def _sum(speeds: Sequence[Speed]) -> Speed:
     spread = sum(speed.variance**2 / speed.freedom for speed in speeds)
     freedom = variance**2 / spread if spread else sum(speed.freedom for speed in speeds)
     return Speed(math.fsum(speed.log for speed in speeds), variance, freedom)
+
+
+def reach_of_mean(reaches: Sequence[float]) -> float | None:
+    """As `mean_speed`, where only the finished intervals were kept. It errs on the wide side."""
+    return math.hypot(*reaches) / len(reaches) if reaches else None
 
 
 def reach_across(logs: Sequence[float]) -> float | None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from math import log, sqrt
 
 from linkprobe.analyze.stats.estimate import Estimate
-from linkprobe.analyze.stats.interval import MIN_ROUNDS, t_quantile
+from linkprobe.analyze.stats.interval import t_quantile
+from linkprobe.schemas.least import MIN_ROUNDS
 from linkprobe.schemas.vocabulary import Word
 
 # What stands in for the interval below three rounds: four times the spread between PCIe rounds.

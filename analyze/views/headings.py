@@ -30,6 +30,7 @@ from linkprobe.analyze.node.soak import SoakSummary
 from linkprobe.analyze.stats.shortfall import Change
 from linkprobe.analyze.stats.steps import Shape
 from linkprobe.schemas.capture import Capture
+from linkprobe.schemas.state import job_name
 from linkprobe.schemas.tables import Device
 from linkprobe.schemas.text import counted, printable
 from linkprobe.schemas.units import format_duration, format_volume
@@ -106,7 +107,7 @@ def skipped_gpus(capture: Capture) -> list[tuple[Device, str]]:
     for device in capture.devices:
         if device.status is not DeviceStatus.INCLUDED:
             jobs = dict.fromkeys(
-                (job.text or "a process") + ("" if job.number is None else f" (pid {job.number:.0f})")
+                job_name(job)
                 for job in machine.rows(device.id, Fact.JOB)
                 if device.status is DeviceStatus.BUSY
             )

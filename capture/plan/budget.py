@@ -8,7 +8,6 @@ from collections.abc import Callable
 from linkprobe.capture.options import DEFAULT_TIMEOUT_SECONDS, CaptureOptions
 from linkprobe.capture.plan.steps import (
     COPY_OVERHEAD_SECONDS,
-    ROUNDS_FOR_AN_INTERVAL,
     Plan,
     Step,
     Visit,
@@ -19,6 +18,7 @@ from linkprobe.capture.plan.steps import (
     touches_host,
 )
 from linkprobe.capture.plan.suites import Machine, Scope, make_plan
+from linkprobe.schemas.least import LARGE_BYTES, MIN_ROUNDS
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.units import MIB
 from linkprobe.schemas.vocabulary import COPY_SUITES, Load, Route, Suite, is_gpu
@@ -43,11 +43,8 @@ _PINNING_BYTES_PER_S = 1.5e9
 _DEFAULT_SIZES = (MIB, 16 * MIB, 256 * MIB)
 _DEFAULT_ROUNDS = 8
 
-# From here up, a copy's fixed cost is a small part of its time on any link.
-_LARGE_BYTES = 16 * MIB
-
-# Every plan has that size, so that any capture can be compared with any other.
-_QUICK_SIZES = (_LARGE_BYTES, 64 * MIB)
+# Every plan has the first size, so that any capture can be compared with any other.
+_QUICK_SIZES = (LARGE_BYTES, 64 * MIB)
 
 
 def choose_scope(
@@ -72,7 +69,7 @@ def _ladder(options: CaptureOptions) -> list[Scope]:
 
     def scope(rounds: int, sizes: tuple[int, ...], *, thorough: bool, small_secondary: bool = False) -> Scope:
         sizes = tuple(sorted(set(options.sizes or sizes)))
-        large = [size for size in sizes if size >= _LARGE_BYTES]
+        large = [size for size in sizes if size >= LARGE_BYTES]
         return Scope(
             suites=options.suites or tuple(one for one in COPY_SUITES if thorough or one is not Suite.LOAD),
             sizes=sizes,
@@ -83,9 +80,7 @@ def _ladder(options: CaptureOptions) -> list[Scope]:
             soaks=options.soak_seconds is not None,
         )
 
-    quick = [
-        scope(ROUNDS_FOR_AN_INTERVAL, sizes, thorough=False) for sizes in (_QUICK_SIZES, (_LARGE_BYTES,))
-    ]
+    quick = [scope(MIN_ROUNDS, sizes, thorough=False) for sizes in (_QUICK_SIZES, (LARGE_BYTES,))]
     if options.quick:
         return quick
     return [

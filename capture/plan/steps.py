@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from linkprobe.schemas.least import MIN_ROUNDS
 from linkprobe.schemas.tables import Cell
 from linkprobe.schemas.units import MIB
 from linkprobe.schemas.vocabulary import Engine, Initiator, Load, Operation, Route, is_gpu
 
 Pair = tuple[str, str]
-
-ROUNDS_FOR_AN_INTERVAL = 3
 
 # Buffers are cut into parts on page boundaries, which also suits the kernels' 16-byte accesses.
 ALIGNMENT_BYTES = 4096
@@ -81,7 +80,7 @@ class Plan:
         if not any(step.every_round for visit in self.alone for step in visit):
             return True
         every_second = range(0, self.rounds, 2)
-        return round_number in every_second or round_number // 2 < ROUNDS_FOR_AN_INTERVAL - len(every_second)
+        return round_number in every_second or round_number // 2 < MIN_ROUNDS - len(every_second)
 
     def visits(self, full: bool) -> tuple[list[Visit], list[Visit]]:
         """Those made alone, and those under load."""

@@ -65,7 +65,7 @@ class Measurements:
 
 @dataclass
 class Recorder:
-    """The machine and the run, which only `run` writes, and the measurements."""
+    """The measurements, and the machine and the run. `run` writes those, but for a soak's latest state."""
 
     run: Run
     devices: tuple[Device, ...] = ()

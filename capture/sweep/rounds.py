@@ -8,10 +8,11 @@ from dataclasses import replace
 from itertools import chain
 
 from linkprobe.capture.plan.budget import Forecast
-from linkprobe.capture.plan.steps import ROUNDS_FOR_AN_INTERVAL, Plan, Visit
+from linkprobe.capture.plan.steps import Plan, Visit
 from linkprobe.capture.plan.suites import LOAD_BYTES, Machine, host_cell
 from linkprobe.capture.sweep.visit import Visitor
 from linkprobe.capture.sweep.watchdog import Watchdog
+from linkprobe.schemas.least import MIN_ROUNDS
 from linkprobe.schemas.vocabulary import Engine
 
 
@@ -86,7 +87,7 @@ class Rounds:
 
     def _affords_full_round(self, number: int) -> bool:
         """Where time is short, three rounds of the main tests matter more than a repeat of the others."""
-        still_needed = max(0, min(ROUNDS_FOR_AN_INTERVAL, self._plan.rounds) - number - 1)
+        still_needed = max(0, min(MIN_ROUNDS, self._plan.rounds) - number - 1)
         seconds = self._round_seconds[True] + still_needed * self._round_seconds[False]
         return number == 0 or self._expected_seconds(seconds) <= self._free_seconds()
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from linkprobe.schemas.vocabulary import Vendor
+from linkprobe.schemas.vocabulary import VENDOR_IDS, Vendor
 
-VENDOR_IDS = {Vendor.NVIDIA: 0x10DE, Vendor.AMD: 0x1002}
-VENDOR_OF_ID: dict[int | None, Vendor] = {number: vendor for vendor, number in VENDOR_IDS.items()}
 # AMD's processors and chipsets have an id of their own.
 AMD_PROCESSOR_ID = 0x1022
 KERNEL_DRIVERS = {Vendor.NVIDIA: "nvidia", Vendor.AMD: "amdgpu"}

@@ -16,7 +16,8 @@ from linkprobe.analyze.model.parts import Medium, Part, PartKind
 from linkprobe.analyze.model.wording import listed, quoted
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.node.rules.hits import Gap, Observation
-from linkprobe.schemas.tables import Device, State
+from linkprobe.schemas.state import job_name
+from linkprobe.schemas.tables import Device
 from linkprobe.schemas.vocabulary import DeviceStatus, Fact, Load, Operation, Route
 
 # Four times the spread between rounds on a quiet PCIe link.
@@ -46,7 +47,7 @@ def check(evidence: Evidence) -> Iterator[Observation]:
     for gpu in evidence.gpus:
         if evidence.is_busy(gpu):
             rows = evidence.rows(gpu.id, Fact.JOB)
-            jobs = {_job_name(row) for row in rows}
+            jobs = {quoted(job_name(row)) for row in rows}
             skipped = gpu.status is DeviceStatus.BUSY
             sequel = "It was not measured." if skipped else _SUSPENDED
             text = f"It is in use by {listed(sorted(jobs)) or 'another job'}. {sequel}"
@@ -54,10 +55,6 @@ def check(evidence: Evidence) -> Iterator[Observation]:
         elif spreads.get(gpu.id, 0) > _UNSTEADY_SPREAD:
             text = f"Its rounds vary by {spreads[gpu.id]:.0%}; an idle link's by 3%. {_SUSPENDED}"
             yield _hit(evidence, gpu, "unsteady timings", text, UNSTEADY)
-
-
-def _job_name(row: State) -> str:
-    return quoted(row.text or "a process") + (f" (pid {row.number:.0f})" if row.number else "")
 
 
 def _spreads(evidence: Evidence) -> dict[str, float]:

@@ -122,8 +122,7 @@ def _loss(evidence: Evidence, gpu: Device, up: dict[str, int]) -> _Loss | None:
         return _Loss(gpu.id, own, platform.links, absent) if own < platform.links else None
     if platform and platform.links and platform.all_to_all:
         # Part of a wired board, handed to a virtual machine, keeps only the links between its own GPUs.
-        switched = any(c.link.switched for c in evidence.peer_connections)
-        whole_board = switched or whole_gpus >= platform.wired_gpus
+        whole_board = evidence.is_switched() or whole_gpus >= platform.wired_gpus
         by_design = 0 < own == most and not whole_board
         if evidence.imported and own % (platform.board_links or 1):  # no number of peers gives that count
             by_design = False
@@ -147,10 +146,7 @@ def _placed(rule: Rule, evidence: Evidence, losses: list[_Loss]) -> Iterator[Hit
         return
     links = {connection.pair: connection.link for connection in evidence.peer_connections}
     mapped = any(link.link_count for link in links.values())
-    wired = not any(link.switched for link in links.values())
-    if evidence.imported:
-        platform = platform_of(evidence.devices[losses[0].gpu])
-        wired &= not (platform and platform.needs_switch(len(evidence.gpus)))
+    wired = not evidence.is_switched()
     missing = {loss.gpu: loss.wanted - loss.up for loss in losses}
 
     # The links that led to a lost GPU are a symptom of that.
@@ -228,7 +224,7 @@ def _effect(evidence: Evidence, part: Part) -> str:
     if not own:
         return ""
     # In a mesh the other links differ by design, and the loss may only change a route.
-    comparable = others and any(connection.link.switched for connection in evidence.peer_connections)
+    comparable = others and evidence.is_switched()
     against = f", against {rate_text(median(others))} between the other GPUs" if comparable else ""
     return f" Its peer copies run at {rate_text(median(own))}{against}."
 

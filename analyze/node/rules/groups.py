@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from linkprobe.analyze.blame.locate import locate_by_trials
 from linkprobe.analyze.model.library import library_of
-from linkprobe.analyze.model.parts import Pair, Part, PartKind, pairs_in_order, pairs_of, undirected
+from linkprobe.analyze.model.parts import Pair, Part, PartKind, pairs_of, undirected
 from linkprobe.analyze.model.wording import group_name, interval_clause, listed, rate_text
 from linkprobe.analyze.node.evidence import Evidence
 from linkprobe.analyze.stats.collectives import Curve
@@ -30,10 +30,7 @@ def bus_reading(curve: Curve, size: int) -> str:
 
 
 def culprits(evidence: Evidence, failures: Sequence[GroupCall]) -> Iterator[tuple[Part, tuple[Pair, ...]]]:
-    """The parts that the trials on pairs point at, each with the pairs that show it.
-
-    A GPU that worked in no trial is suspected before one that did.
-    """
+    """The parts that the trials on pairs point at, each with the pairs that show it."""
     tried = {
         undirected((c.gpus[0], c.gpus[1])) for c in evidence.capture.collectives if c.trial and c.gpus[1:]
     }
@@ -41,14 +38,7 @@ def culprits(evidence: Evidence, failures: Sequence[GroupCall]) -> Iterator[tupl
     if not failed or failed == tried:
         yield library(evidence), tuple({pair: None for call in failures for pair in pairs_of(call.gpus)})
         return
-    cleared = {gpu for pair in tried - failed for gpu in pair}
-    while failed:
-        partners = Counter(end for pair in pairs_in_order(failed) for end in pair)
-        gpu = max(partners, key=lambda gpu: (gpu not in cleared, partners[gpu]))
-        pairs = pairs_in_order(pair for pair in failed if gpu in pair)
-        alone = len(pairs) > 1 or len(cleared.intersection(pairs[0])) == 1
-        yield Part(PartKind.GPU, (gpu,)) if alone else Part(PartKind.LINK, pairs[0]), pairs
-        failed.difference_update(pairs)
+    yield from locate_by_trials(tried, failed)
 
 
 def trials_text(part: Part, pairs: Sequence[Pair]) -> str:

@@ -196,7 +196,7 @@ def _retrained(rule: Rule, evidence: Evidence, soak: Soak) -> Iterator[Hit]:
             values, full = soak.reading(gpu.id, fact), getattr(best, field)
             if full and (bad := (values >= 1) & (values < full)).any():
                 brief, sentences, warm = company(soak, bad, [gpu.id])
-                trained = best._replace(**{field: int(np.nanmin(values))}).short_of(best)[field]
+                trained = best._replace(**{field: int(values[bad].min())}).short_of(best)[field]
                 yield Hit(
                     rule=rule,
                     # One reading may have caught the link between two speeds.

@@ -191,7 +191,7 @@ def _others(root: Logged, together: Sequence[Logged]) -> Iterator[str]:
     places: dict[str, dict[str, None]] = {}
     for one in together:
         if one.cards != root.cards or one.name not in (root.name, root.meaning.what):
-            places.setdefault(one.name.partition(" on link")[0], {})[one.place] = None
+            places.setdefault(one.kind_name, {})[one.place] = None
     if places:
         names = [f"{name} ({listed(list(at), most=3)})" for name, at in places.items()]
         yield f"Logged with it: {'; '.join(names[:6])}{'; and more' * (len(names) > 6)}."

@@ -173,8 +173,8 @@ def _counts(evidence: Evidence, port: Port, phase: Phase) -> dict[str, float]:
 def _errors(evidence: Evidence, card: NetworkCard, port: Port, others: list[NetworkCard]) -> Iterator[Hit]:
     before, after = (_counts(evidence, port, phase) for phase in (Phase.BEFORE, Phase.AFTER))
     if rises := {name: rise for name in after if (rise := after[name] - before.get(name, after[name])) > 0}:
-        spans = max(1, evidence.soak.seconds / LIMIT_SECONDS) if evidence.soak else 1
-        limits = {name: count * spans for name, count in _FAILING_RISE.items()}
+        share = evidence.soak.share_within(LIMIT_SECONDS) if evidence.soak else 1
+        limits = {name: count / share for name, count in _FAILING_RISE.items()}
         fails = any(rise >= limits.get(name, 1) for name, rise in rises.items())
         counts = listed([f"{quoted(name)} rose by {rise:.0f}" for name, rise in rises.items()])
         severity = Severity.WARNING if fails else Severity.NOTE

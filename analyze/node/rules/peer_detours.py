@@ -86,7 +86,7 @@ def _within_a_switch(ends: _Ends) -> set[str]:
 def _shows_in_copies(hit: Hit) -> bool:
     """The findings on slow, wrong or failed peer copies give these settings themselves."""
     slowed = hit.stage is Stage.SLOW and hit.rule.advice is not None and Fact.ACS in hit.rule.advice.settings
-    return hit.medium in _OVER_PCIE and (slowed or hit.effect is Effect.BREAKAGE)
+    return bool(hit.pair) and hit.medium in _OVER_PCIE and (slowed or hit.effect is Effect.BREAKAGE)
 
 
 def _named(pairs: list[_Ends]) -> str:

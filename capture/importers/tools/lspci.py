@@ -11,8 +11,6 @@ from linkprobe.capture.importers.tool_run import Listing, ToolRun
 from linkprobe.capture.topology.pci_rules import (
     AMD_PROCESSOR_ID,
     KERNEL_DRIVERS,
-    VENDOR_IDS,
-    VENDOR_OF_ID,
     has_own_switch,
     is_passed_through,
     known_limit,
@@ -21,7 +19,7 @@ from linkprobe.schemas.state import Readings
 from linkprobe.schemas.tables import Port
 from linkprobe.schemas.text import printable
 from linkprobe.schemas.units import bus_order, generation_of, parse_bus_address, valid_width
-from linkprobe.schemas.vocabulary import MACHINE, DeviceStatus, Fact, Vendor, gpu_id
+from linkprobe.schemas.vocabulary import MACHINE, VENDOR_IDS, VENDOR_OF_ID, DeviceStatus, Fact, Vendor, gpu_id
 
 TOOL = "lspci"
 COMMANDS = ("lspci",)

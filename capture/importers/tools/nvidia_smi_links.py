@@ -41,7 +41,13 @@ _COUNTERS = {
     Fact.LINK_RECOVERIES: r"Recovery Errors|(?:Total )?link recovery (?:\w+ )?events",
 }
 # How many lines a whole list has. They show that a paste was cut where no other GPU's list does.
-_LINES = {r"V100-SXM": 6, r"A100-SXM": 12, r"\bG?[HB][123]00\b(?! PCIe| NVL)": 18}
+# A test holds them to the platform table, which only the analysis may read.
+_LINES = {
+    r"V100-SXM": 6,
+    r"A100-SXM": 12,
+    r"A800-SXM|\bH800$": 8,
+    r"\b(G?[HB][123]00|H20)\b(?! PCIe| NVL)": 18,
+}
 
 
 @dataclass

@@ -15,13 +15,12 @@ from linkprobe.capture.topology.linux.sysfs import (
 )
 from linkprobe.capture.topology.pci_rules import (
     KERNEL_DRIVERS,
-    VENDOR_OF_ID,
     has_own_switch,
     is_passed_through,
     known_limit,
 )
 from linkprobe.schemas.units import generation_of, parse_bus_address, valid_width
-from linkprobe.schemas.vocabulary import Vendor
+from linkprobe.schemas.vocabulary import VENDOR_OF_ID, Vendor
 
 # Base class and subclass. Data-centre GPUs are 3D controllers, other displays or accelerators.
 _VGA_CLASS = 0x0300

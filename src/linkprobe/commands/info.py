@@ -68,6 +68,6 @@ def _benchmark(device: str, simulate: str | None) -> Capture:
         failure = LinkprobeError(f"{faults[0]}. Run `linkprobe check` for the diagnosis.")
         failure.exit_code = 1
         raise failure
-    if gaps := problems.gaps(capture):
-        raise NothingToMeasure(gaps[0].replace("add --include-busy", "leave out --mem-bench"))
+    if gaps := problems.gaps(capture, if_busy="leave out --mem-bench"):
+        raise NothingToMeasure(gaps[0])
     return capture

@@ -8,6 +8,7 @@ import pytest
 
 from linkprobe.analyze.compare.result import Difference
 from linkprobe.analyze.model.parts import Part, PartKind
+from linkprobe.analyze.node.rules.fast_path_unused import FAST_PATH_UNUSED
 from linkprobe.analyze.policy.file import Margins, Policy
 from linkprobe.analyze.stats.shortfall import Change
 from linkprobe.analyze.views.json import comparison_document
@@ -420,3 +421,11 @@ def test_a_port_that_went_down_is_a_difference():
     )
     (difference,) = against(before, after).differences
     assert (difference.before, difference.after) == ("active at 400 Gb/s", "down")
+
+
+def test_modules_that_fall_to_the_rate_of_pcie_look_staged_with_no_topology_too():
+    def unmapped(*faults):
+        return replace(node("a", *faults, machine="gb200-4"), links=())
+
+    (alert,) = against(unmapped(), scaled(unmapped(), 0.05, lambda *pair: pair == ("gpu0", "gpu1"))).alerts
+    assert set(alert.causes) & set(FAST_PATH_UNUSED.causes)

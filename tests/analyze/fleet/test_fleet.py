@@ -6,6 +6,9 @@ import pandas as pd
 import pytest
 
 from linkprobe import parallel as workers
+from linkprobe.analyze.fleet.gpus import gpu_lines
+from linkprobe.analyze.model.method import Kind
+from linkprobe.analyze.node.judge import analyze
 from linkprobe.analyze.policy.file import Policy
 from linkprobe.analyze.views.json import fleet_document
 from linkprobe.schemas.vocabulary import LinkClass
@@ -23,6 +26,7 @@ from tests.analyze.compare.support import (
     with_run,
     without_gpu1,
 )
+from tests.support import simulated
 
 
 def faults(fleet):
@@ -266,3 +270,11 @@ def test_an_outliers_driver_is_not_blamed_if_others_run_it_at_full_speed(tmp_pat
     fleet = survey([save(tmp_path, [*healthy(8), *unharmed, upgraded(node("slow"), 0.8)])])
     (alert,) = (alert for alert in fleet.nodes[0].alerts if alert.rule == "node-outlier")
     assert any("its driver is new" in cause for cause in alert.causes) is blamed
+
+
+def test_a_gpus_host_rate_is_its_fastest_where_no_node_is_known_to_be_near():
+    capture = simulated("a100-bridged-4", sizes=(2**26,), rounds=3)
+    capture = replace(scaled(capture, 0.5, lambda *pair: "host1" in pair), links=())
+    line = next(gpu_lines(analysis := analyze(capture)))
+    rates = [e.rate for cell, e in analysis.estimates.items() if (cell.src, cell.dst) == ("host0", "gpu0")]
+    assert line.gb_per_s[Kind.HOST_TO_GPU] in rates

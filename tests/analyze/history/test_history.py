@@ -259,3 +259,26 @@ def test_real_repeats_show_no_step():
         )
         assert (history.verdict, history.alerts, history.hosts[0].steps) == ("pass", (), ())
         assert len(history.hosts[0].traces) == 3
+
+
+def readdressed(snapshot):
+    return replace(
+        snapshot,
+        devices=tuple(replace(gpu, bus_address="0001" + gpu.bus_address[4:]) for gpu in snapshot.devices),
+    )
+
+
+def test_a_step_that_came_with_new_bus_addresses_is_found():
+    days = series(nights()[:16], between(8, 16, 0.5), to_host)
+    history = judge_history([*days[:8], *map(readdressed, days[8:])])
+    assert (history.verdict, outline(history)) == ("fail", [("warning", 8, None)])
+
+
+def test_redacted_machines_with_other_addresses_are_not_one_series():
+    def redacted(snapshot):
+        devices = tuple(replace(gpu, uuid=None) for gpu in snapshot.devices)
+        return replace(snapshot, devices=devices, run=replace(snapshot.run, host=None))
+
+    days = series(nights()[:12])
+    history = judge_history([redacted(readdressed(one) if n % 2 else one) for n, one in enumerate(days)])
+    assert [len(one.times) for one in history.hosts] == [6, 6]

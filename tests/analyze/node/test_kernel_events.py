@@ -427,3 +427,9 @@ def test_a_network_cards_pcie_errors_and_its_narrow_link_are_one_finding():
     event = Event(kind="aer", code="error", grade="fatal", bus_address=port.bus_address)
     alert = only_failure(replace(capture, events=(event,)))
     assert (alert.part.kind, alert.gpus) == ("network-card", ()) and "x8 of x16" in alert.message
+
+
+def test_two_gpus_of_a_board_that_needs_a_switch_share_no_wire_though_the_driver_does_not_say():
+    capture = passive("h100-switch-8", "xid:2:74", "xid:5:74")
+    untold = replace(capture, links=tuple(replace(link, switched=None) for link in capture.links))
+    assert sorted(gpu for alert in analyze(untold).alerts for gpu in alert.gpus) == ["gpu2", "gpu5"]

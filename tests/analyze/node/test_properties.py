@@ -10,14 +10,15 @@ from linkprobe.analyze.compare.regressions import REGRESSION
 from linkprobe.analyze.fleet.latest import NODE_STALE
 from linkprobe.analyze.fleet.outliers import NODE_OUTLIER
 from linkprobe.analyze.model.alert import Alert, Severity, Verdict, exit_code
+from linkprobe.analyze.model.method import Kind, group_matrices, main_first, main_test, to_test
 from linkprobe.analyze.model.rule_names import RULE_NAMES
 from linkprobe.analyze.node.judge import CHECKS, analyze
 from linkprobe.analyze.node.starting_policy import starting_policy
 from linkprobe.analyze.policy.file import Expected, ExpectedLinks, Policy
 from linkprobe.analyze.policy.load import load_policy
 from linkprobe.schemas.capture import to_table
-from linkprobe.schemas.tables import Check
-from linkprobe.schemas.vocabulary import DeviceStatus, Fact, LinkClass, Load, Origin, Outcome
+from linkprobe.schemas.tables import Cell, Check
+from linkprobe.schemas.vocabulary import DeviceStatus, Fact, Initiator, LinkClass, Load, Origin, Outcome
 from tests.analyze.node.editing import keeping, only_failure, renumbered, slowed, with_devices
 from tests.support import simulated
 
@@ -185,3 +186,9 @@ def test_any_valid_capture_gets_a_verdict(seed, tmp_path):
     assert all(alert.summary and alert.message and alert.next for alert in analysis.alerts)
     (tmp_path / "site.toml").write_text(starting_policy(analysis), "utf-8")
     assert load_policy(tmp_path / "site.toml").expected.gpus <= len(capture.devices)
+
+
+@pytest.mark.parametrize("other", [{"bytes": 2**28, "initiator": Initiator.DST}, {"bytes": None}])
+def test_the_rules_and_the_views_take_the_same_measurement_as_the_main_one(other):
+    cells = [push := Cell("gpu0", "gpu1", bytes=2**26), replace(push, **other)]
+    assert main_test(group_matrices(dict.fromkeys(cells)), Kind.PEER) == to_test(min(cells, key=main_first))

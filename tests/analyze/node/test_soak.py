@@ -271,3 +271,9 @@ def test_a_soak_whose_evidence_is_missing_does_not_pass(table):
 
 def test_single_copies_may_be_slower_than_the_batches_before_them():
     assert found(slowed(soak(), 0.8, range(99), lambda pair: not on_host(pair), [Load.ALONE])) == []
+
+
+def test_a_width_that_could_not_be_read_is_not_one_that_the_link_trained_at():
+    capture = read(soak(machine="single-gpu"), "gpu0", [2], pcie_width=0)
+    capture = read(capture, "gpu0", [3, 4], pcie_width=8)
+    assert ["x8 of x16 in 2 of" in alert.summary for alert in analyze(capture).alerts] == [True]

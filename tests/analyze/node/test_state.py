@@ -224,6 +224,11 @@ def test_acs_is_a_note_where_pairs_meet_in_a_switch():
     assert "IOMMU translates" in detours(edited(healthy, ("gpu0", Fact.IOMMU, "translating")))[0].summary
 
 
+def test_a_warning_of_nccls_does_not_hide_acs():
+    capture = edited(passive("pcie-dual-socket-8", "acs"), (MACHINE, Fact.NCCL_WARNING, "no libnccl-net.so"))
+    assert any("ACS redirects" in alert.summary for alert in detours(capture))
+
+
 def test_acs_that_the_timings_show_is_one_alert():
     gpus = ("gpu0", "gpu1", "gpu2")
     (alert,) = analyze(simulated("pcie-dual-socket-8", "acs", suites=(Suite.PEER,), devices=gpus)).alerts

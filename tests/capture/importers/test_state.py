@@ -5,6 +5,7 @@ import re
 import pytest
 
 from linkprobe.analyze.blame.advice import PCIE_STATUS, PCIE_TREE
+from linkprobe.analyze.model.platforms import PLATFORMS
 from linkprobe.analyze.node.judge import analyze
 from linkprobe.schemas.errors import LinkprobeError
 from tests.capture.importers import state_printers as tools
@@ -137,6 +138,29 @@ def test_links_that_were_cut_from_a_paste_are_not_down(imported):
     lines, _ = tools.nvlink_status(machine(4))
     for kept in (lines[:5], lines[:-3], [*lines[:3], "...", *lines[12:]], [*lines[:3], *lines[13:16]]):
         assert not failures(imported("\n".join(kept)))
+
+
+BOARD_MODELS = {
+    "hgx-2": "Tesla V100-SXM3-32GB",
+    "v100-sxm2": "Tesla V100-SXM2-16GB",
+    "hgx-a100": "NVIDIA A100-SXM4-80GB",
+    "hgx-a800": "NVIDIA A800-SXM4-80GB",
+    "hgx-h100": "NVIDIA H100 80GB HBM3",
+    **{f"hgx-{name.lower()}": f"NVIDIA {name}" for name in ("H200", "H800", "H20", "B200", "B300")},
+    **{name.lower(): f"NVIDIA {name}" for name in ("GH200", "GB200", "GB300")},
+}
+BOARDS = [one for one in PLATFORMS if one.gpus and one.links and one.pci_ids[0].startswith("10de")]
+
+
+@pytest.mark.parametrize("platform", BOARDS, ids=lambda platform: platform.name)
+def test_a_lone_gpus_list_of_links_is_whole_only_with_its_platforms_count(imported, platform):
+    def listed(count):
+        heading = f"GPU 0: {BOARD_MODELS[platform.name]} (UUID: GPU-00000001-aaaa-bbbb-cccc-0123456789ab)\n"
+        return imported(heading + "".join(f"Link {link}: 25 GB/s\n" for link in range(count)))
+
+    assert state(listed(platform.links))["gpu0", "links_up"] == platform.links
+    cut = listed(platform.links - 2)
+    assert not failures(cut) and f"GPU 0's {platform.links} links" in notes(cut)
 
 
 def test_a_link_that_only_one_gpu_does_not_list_is_down(imported):
