@@ -21,7 +21,7 @@ from linkprobe.analyze.compare.regressions import (
     regression_of,
 )
 from linkprobe.analyze.compare.result import Difference, HostResult, Matching, Row, Uncompared
-from linkprobe.analyze.compare.snapshot import Snapshot, start_time
+from linkprobe.analyze.compare.snapshot import Snapshot, oldest_first
 from linkprobe.analyze.compare.unpaired import (
     collectives_as_replicates,
     links_as_replicates,
@@ -80,7 +80,7 @@ def compare_machine(
 
     `differences` take the place of those between the two sides' latest captures.
     """
-    before, after = (sorted(side, key=lambda f: start_time(f.run.started_at)) for side in (before, after))
+    before, after = oldest_first(before), oldest_first(after)
     before, after, foreign = of_one_origin(before, after)
     old, new = before[-1], after[-1]
     match = match_machines(old, new)
